@@ -1,0 +1,1 @@
+"""The parts that the notebooks build their experiments from."""

@@ -1,0 +1,1 @@
+"""Data sets: readers, the simulator, the pixel cache and augmented views."""

@@ -1,0 +1,30 @@
+"""The one table that every reader returns."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from ttt_utils.errors import StudyError
+
+COLUMNS = ["path", "camera", "sequence", "time", "label", "split"]
+SPLITS = ["train", "id_val", "id_test", "val", "test"]
+
+
+@dataclass(frozen=True)
+class About:
+    """What a report must say about its data."""
+
+    name: str
+    simulated: bool = False
+    credit: str = ""
+    limits: str = ""
+
+
+def check_splits(catalog: pd.DataFrame, where: object) -> None:
+    """Settings are chosen on `val`, so without it there is no honest result."""
+    for split in ("train", "val", "test"):
+        if not (catalog["split"] == split).any():
+            raise StudyError(
+                f"{where} has no photos in the '{split}' split. Give whole cameras to each of train, val and "
+                "test: settings are chosen on val, never on test."
+            )

@@ -1,0 +1,101 @@
+"""A corrupted copy of one split, cached like any other pixels."""
+
+import itertools
+import zlib
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+
+import joblib
+import numpy as np
+
+from ttt_utils.data.dataset import Dataset
+from ttt_utils.data.pixels import Pixels, store
+from ttt_utils.errors import StudyError, unknown
+from ttt_utils.fingerprint import fingerprint
+
+# Hendrycks and Dietterich's fifteen, through the `imagecorruptions` library.
+BENCHMARK = (
+    *(
+        "gaussian_noise",
+        "shot_noise",
+        "impulse_noise",
+        "defocus_blur",
+        "glass_blur",
+        "motion_blur",
+        "zoom_blur",
+    ),
+    *("snow", "frost", "fog", "brightness", "contrast", "elastic_transform", "pixelate", "jpeg_compression"),
+)
+# Sensor faults for the demo, which must run without that library and its OpenCV.
+FAULTS: dict[str, Callable[[np.ndarray, int, np.random.Generator], np.ndarray]] = {
+    "clean": lambda photos, severity, rng: photos,
+    "grain": lambda photos, severity, rng: photos + rng.normal(0, 8 * severity, photos.shape),
+    "haze": lambda photos, severity, rng: photos + 0.15 * severity * (200.0 - photos),
+}
+CHUNK = 250
+
+
+def check_corruption(name: str) -> None:
+    if name not in (*BENCHMARK, *FAULTS):
+        raise unknown("corruption", name, (*BENCHMARK, *FAULTS))
+    if name in BENCHMARK and not find_spec("imagecorruptions"):
+        raise StudyError(f"The corruption {name} needs an extra. Run: pip install '.[corruptions]'")
+
+
+def corrupted(data: Dataset, split: str, name: str, severity: int) -> Dataset:
+    """Severity runs from 1 to 5. The same photos always get the same corruption."""
+    check_corruption(name)
+    photos = data.photos(data.split(split))
+
+    def generate() -> Iterable[np.ndarray]:
+        jobs = (
+            joblib.delayed(_corrupt)(
+                photos.pixels.array[photos.ids[start : start + CHUNK]], name, severity, f"{split} {start}"
+            )
+            for start in range(0, len(photos), CHUNK)
+        )
+        return itertools.chain.from_iterable(
+            joblib.Parallel(-1 if name in BENCHMARK else 1, return_as="generator")(jobs)
+        )
+
+    return _with_pixels(data, split, name, fingerprint(_corrupt, photos, split, name, severity), generate)
+
+
+def official(data: Dataset, folder: Path, name: str, severity: int) -> Dataset:
+    """The test split from the published CIFAR-C arrays, which stack five severities of the whole test set."""
+    labels = data.split("test")["label"].to_numpy()
+    level = slice((severity - 1) * len(labels), severity * len(labels))
+    try:
+        photos, their_labels = (np.load(folder / f"{file}.npy", mmap_mode="r")[level] for file in (name, "labels"))
+    except (OSError, ValueError, EOFError):
+        raise StudyError(
+            f"{folder} lacks a whole {name}.npy or labels.npy. Extract the CIFAR-C archive again."
+        ) from None
+    if len(photos) != len(labels) or not np.array_equal(labels, their_labels):
+        raise StudyError(f"{folder} was made from other test images than these. Use the whole official test set.")
+    return _with_pixels(data, "test", name, fingerprint(np.array(photos)), lambda: photos)
+
+
+def _with_pixels(data: Dataset, split: str, name: str, key: str, photos: Callable[[], Iterable[np.ndarray]]) -> Dataset:
+    folder, rows = data.cache / "pixels" / key, data.split(split).reset_index(drop=True)
+    pixels = Pixels(folder) if folder.exists() else store(folder, photos(), len(rows))
+    return replace(data.keeping(rows), pixels=pixels, shift=name)
+
+
+def _corrupt(photos: np.ndarray, name: str, severity: int, chunk: str) -> np.ndarray:
+    seed = zlib.crc32(f"{name} {chunk}".encode())
+    rng = np.random.default_rng(seed)
+    if name in FAULTS:
+        return FAULTS[name](photos, severity, rng).clip(0, 255).round().astype(np.uint8)
+    from imagecorruptions import corrupt
+
+    np.random.seed(seed)  # noqa: NPY002 - the library draws from the global generator, but for these two:
+    own_seed = name in ("impulse_noise", "glass_blur")
+    return np.stack(
+        [
+            corrupt(np.array(photo), severity, name, **({"seed": int(rng.integers(2**31))} if own_seed else {}))
+            for photo in photos
+        ]
+    )

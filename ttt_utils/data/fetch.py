@@ -1,0 +1,89 @@
+"""Downloading and unpacking, and putting a data set in place only once it is whole."""
+
+import shutil
+import tarfile
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pooch
+
+from ttt_utils.data import cifar, iwildcam
+from ttt_utils.errors import StudyError
+from ttt_utils.files import atomic
+
+_OWN_COPY = "or fetch it another way and name it with --from."
+
+
+def download(url: str, file: Path) -> Path:
+    pooch.get_logger().setLevel("WARNING")
+    try:
+        return Path(pooch.retrieve(url, None, file.name, file.parent, progressbar=True))
+    except OSError as error:
+        raise StudyError(f"Could not download {url} ({error}). Try again later, {_OWN_COPY}") from None
+
+
+def unpack(archive: Path, folder: Path) -> Path:
+    try:
+        if zipfile.is_zipfile(archive):
+            shutil.unpack_archive(archive, folder, "zip")
+        else:
+            with tarfile.open(archive) as tar:
+                tar.extractall(folder, filter="data")
+    except (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error):
+        raise StudyError(
+            f"{archive.name} is cut short, damaged or not a tar or zip archive. Download it again, {_OWN_COPY}"
+        ) from None
+    return folder
+
+
+@contextmanager
+def installing(target: Path, source: Path | None) -> Iterator[tuple[Path, Path]]:
+    """Yield the path that becomes `target`, and a scratch folder on the same disk."""
+    if source is not None and not source.exists():
+        raise StudyError(f"There is nothing at {source}. Give --from a folder or an archive.")
+    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+        raise StudyError(f"{target} already exists and is not empty. Use it as it is, or choose another --to.")
+    with atomic(target) as partial, tempfile.TemporaryDirectory(dir=partial.parent) as scratch:
+        yield partial, Path(scratch)
+
+
+def install_iwildcam(target: Path, source: Path | None = None) -> None:
+    """A folder is linked to, not copied: it holds 12 GB."""
+    with installing(target, source) as (partial, scratch):
+        if source is None:
+            url = iwildcam.wilds_dataset_class()._versions_dict["2.0"]["download_url"]
+            source = download(url, scratch / "iwildcam.tar.gz")
+        if source.is_dir():
+            partial.symlink_to(iwildcam.read(source)[0].resolve())
+            if target.is_dir():
+                target.rmdir()
+        else:
+            iwildcam.read(unpack(source, scratch / source.name.split(".")[0]))[0].rename(partial)
+
+
+def install_cifar(name: str, target: Path, source: Path | None = None) -> None:
+    """`source` is the official archive, a folder that torchvision reads, or a folder with the two .npz files."""
+    with installing(target, source) as (partial, scratch):
+        partial.mkdir()
+        root = scratch if source is None else source if source.is_dir() else unpack(source, scratch)
+        for part in cifar.PARTS:
+            if (root / "train.npz").exists():
+                arrays: dict[str, Any] = cifar.read_part(root, part)
+            else:
+                try:
+                    official = cifar.TORCHVISION_CLASSES[name](root, train=part == "train", download=source is None)
+                except (OSError, RuntimeError) as error:
+                    raise StudyError(
+                        f"Could not get {name} from {source or 'its home'} ({str(error).split('. ')[0]}). Try the "
+                        f"download later, {_OWN_COPY}"
+                    ) from None
+                arrays = {"images": official.data, "labels": official.targets, "classes": official.classes}
+            if f"cifar{len(arrays['classes'])}" != name:
+                raise StudyError(f"{source} has {len(arrays['classes'])} classes, so it is not {name}. Check --from.")
+            np.savez(partial / f"{part}.npz", **arrays)

@@ -1,0 +1,162 @@
+"""The iWildCam2020-WILDS layout, which the simulator and the Caltech sample are also stored in."""
+
+import dataclasses
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from ttt_utils.data.catalog import COLUMNS, SPLITS, About, check_splits
+from ttt_utils.errors import StudyError
+from ttt_utils.files import write_json
+
+_COLUMNS = {
+    "filename": "path",
+    "location_remapped": "camera",
+    "sequence_remapped": "sequence",
+    "datetime": "time",
+    "y": "label",
+    "split": "split",
+}
+_PHOTOS = "train"  # holds the photos of all five splits
+_FETCH = "Run `ttt-study data` to fetch it, or point --data at a folder in the iWildCam layout."
+
+
+def wilds_dataset_class() -> Any:
+    """`wilds`' own data set class, imported without its online version check."""
+    sys.modules.setdefault("outdated", None)  # type: ignore[arg-type]
+    from wilds.datasets.iwildcam_dataset import IWildCamDataset
+
+    return IWildCamDataset
+
+
+def find_root(folder: Path) -> Path:
+    """The folder that holds `metadata.csv`: archives unpack flat or nested."""
+    if not folder.is_dir():
+        raise StudyError(f"There is no data folder at {folder}. {_FETCH}")
+    for depth in range(3):
+        found = sorted(folder.glob("*/" * depth + "metadata.csv"))
+        found = [path for path in found if not path.relative_to(folder).parts[0].startswith(".")]
+        if len(found) > 1:
+            names = ", ".join(str(path.parent) for path in found)
+            raise StudyError(f"{folder} holds several data sets ({names}). Name one of them.")
+        if found:
+            return found[0].parent
+    raise StudyError(f"{folder} has no metadata.csv; if it came from an archive, extract it again. {_FETCH}")
+
+
+def read(folder: Path) -> tuple[Path, pd.DataFrame, tuple[str, ...], About]:
+    """The root folder, the catalog (in the file's order), the class names and the description."""
+    root = find_root(folder)
+    metadata = root / "metadata.csv"
+    table = _read_table(metadata, list(_COLUMNS))
+    _require(metadata, table["split"], table["split"].isin(SPLITS), f"one of {', '.join(SPLITS)}")
+    _require(metadata, table["filename"], ~table["filename"].duplicated(), "a file that no other row names")
+    inside = ~table["filename"].str.contains(r"^$|^/|(?:^|/)\.\.(?:/|$)")
+    _require(metadata, table["filename"], inside, f"a file name inside {_PHOTOS}/")
+    times = pd.to_datetime(table["datetime"], format="ISO8601", errors="coerce", utc=True).dt.tz_localize(None)
+    _require(metadata, table["datetime"], times.notna(), "a time such as 2013-06-01 15:40:00.000")
+    names = _class_names(root / "categories.csv")
+    labels = _whole_numbers(metadata, table["y"])
+    _require(metadata, table["y"], labels.isin(names), "a class that categories.csv lists")
+    catalog = pd.DataFrame(
+        {
+            "path": f"{_PHOTOS}/" + table["filename"],
+            "camera": _whole_numbers(metadata, table["location_remapped"]).astype(str),
+            "sequence": _whole_numbers(metadata, table["sequence_remapped"]),
+            "time": times,
+            "label": labels,
+            "split": table["split"],
+        }
+    ).reset_index(drop=True)
+    check_splits(catalog, metadata)
+    _check_unseen(catalog, metadata)
+    _check_photos(root, catalog["path"])
+    classes = tuple(names.get(label, f"unused {label}") for label in range(labels.max() + 1))
+    return root, catalog, classes, _about(root)
+
+
+def write_tables(root: Path, catalog: pd.DataFrame, classes: tuple[str, ...], about: About) -> None:
+    """Everything but the photos, which belong at `root / path`."""
+    table = catalog[COLUMNS].assign(
+        path=catalog["path"].str.removeprefix(f"{_PHOTOS}/"),
+        time=catalog["time"].dt.strftime("%Y-%m-%d %H:%M:%S.000"),
+    )
+    table.set_axis(list(_COLUMNS), axis="columns").to_csv(root / "metadata.csv")
+    pd.DataFrame({"y": range(len(classes)), "name": classes}).to_csv(root / "categories.csv", index=False)
+    (root / "RELEASE_v2.0.txt").write_text(f"{about.name}, in the iWildCam v2.0 layout.\n", encoding="utf-8")
+    write_json(root / "about.json", dataclasses.asdict(about))
+
+
+def _read_table(path: Path, columns: list[str]) -> pd.DataFrame:
+    """Text cells, indexed by line number."""
+    try:
+        table = pd.read_csv(path, dtype=str, keep_default_na=False, skip_blank_lines=False, index_col=False)
+    except FileNotFoundError:
+        raise StudyError(f"{path} is missing. Extract the data set again.") from None
+    except ValueError as error:
+        raise StudyError(f"{path} cannot be read ({str(error).strip()}). Save it as UTF-8 CSV.") from None
+    table.columns = table.columns.str.strip().str.lower()
+    if missing := [column for column in columns if list(table.columns).count(column) != 1]:
+        raise StudyError(
+            f"{path} needs one column each named {', '.join(missing)}. Its first line must name the columns, "
+            "separated by commas."
+        )
+    table = table[columns].apply(lambda column: column.str.strip()).set_axis(table.index + 2)
+    return table[(table != "").any(axis="columns")]
+
+
+def _require(path: Path, cells: pd.Series, good: pd.Series, expected: str) -> None:
+    if not good.all():
+        line = good.idxmin()
+        raise StudyError(f"{path}, line {line}: {cells.name} is '{cells[line]}'. It must be {expected}.")
+
+
+def _whole_numbers(path: Path, cells: pd.Series) -> pd.Series:
+    _require(path, cells, cells.str.fullmatch(r"[0-9]{1,15}(?:\.0)?"), "a whole number, 0 or more")
+    return cells.astype(float).astype("int64")
+
+
+def _class_names(path: Path) -> dict[int, str]:
+    table = _read_table(path, ["y", "name"])
+    ids = _whole_numbers(path, table["y"])
+    used = ids != 99999  # the official file's mark for a species with no photos
+    _require(path, table["y"], ~(ids.duplicated() & used), "an id that no other row has")
+    return dict(zip(ids[used], table["name"][used], strict=True))
+
+
+def _check_unseen(catalog: pd.DataFrame, path: Path) -> None:
+    role = catalog["split"].replace({"id_val": "train", "id_test": "train"})
+    roles = role.groupby(catalog["camera"]).unique()
+    if len(shared := roles[roles.map(len) > 1]):
+        raise StudyError(
+            f"{path}: camera {shared.index[0]} is in {' and '.join(sorted(shared.iloc[0]))}, so it is not unseen. "
+            "Give each val or test camera to that split alone."
+        )
+
+
+def _check_photos(root: Path, paths: pd.Series) -> None:
+    if missing := [path for path in paths if not (root / path).is_file()]:
+        raise StudyError(
+            f"{root} lacks {len(missing):,} of its {len(paths):,} photos (first: {missing[0]}), so it is only "
+            "partly extracted. Extract it again."
+        )
+
+
+def _about(root: Path) -> About:
+    described, release = root / "about.json", root / "RELEASE_v2.0.txt"
+    if described.exists():
+        try:
+            return About(**json.loads(described.read_bytes()))
+        except (ValueError, TypeError) as error:
+            raise StudyError(f"{described} is not a valid description ({error}). Mend or delete it.") from None
+    if release.exists() and b"iWildCam2020" in release.read_bytes():
+        return About(
+            "iWildCam2020-WILDS",
+            credit="Wildlife Conservation Society, through WILDS (Beery et al. 2020; Koh et al. 2021); "
+            "CDLA-Permissive.",
+            limits="Adapted results use unlabelled test photos, so they are not standard leaderboard entries.",
+        )
+    return About(root.resolve().name)

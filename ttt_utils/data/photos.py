@@ -1,0 +1,64 @@
+"""Photos as a method gets them: pixels, camera, sequence and time. No label, and no path that might name one."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ttt_utils.data.pixels import Pixels
+from ttt_utils.device import device
+
+
+@dataclass(frozen=True, eq=False)
+class Photos:
+    pixels: Pixels
+    ids: np.ndarray
+    camera: np.ndarray
+    sequence: np.ndarray
+    time: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __getitem__(self, which: np.ndarray | slice) -> "Photos":
+        return Photos(self.pixels, self.ids[which], self.camera[which], self.sequence[which], self.time[which])
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        return self.pixels.digests[self.ids], self.camera, self.sequence, self.time
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.pixels.array.shape[1:3]
+
+    def load(self) -> Tensor:
+        """(photos, 3, height, width) in [0, 1], channels-last, on the device."""
+        as_bytes = torch.from_numpy(self.pixels.array[self.ids]).to(device())
+        return as_bytes.permute(0, 3, 1, 2).float().div_(255)
+
+    def batches(self, size: int) -> Iterator["Photos"]:
+        return (self[batch] for batch in even_batches(len(self), size))
+
+
+@dataclass(frozen=True, eq=False)
+class Labelled:
+    photos: Photos
+    labels: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, which: np.ndarray | slice) -> "Labelled":
+        return Labelled(self.photos[which], self.labels[which])
+
+    def targets(self) -> Tensor:
+        return torch.tensor(self.labels, device=device())
+
+
+def even_batches(count: int, size: int, shuffle: bool = False) -> list[np.ndarray]:
+    """Positions in batches of at most `size` that differ by one at most: no last batch is a tiny remainder."""
+    order = torch.randperm(count).numpy() if shuffle else np.arange(count)
+    return np.array_split(order, math.ceil(count / size)) if count else []

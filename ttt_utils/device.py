@@ -1,0 +1,73 @@
+"""Device and precision, decided once. `TTT_DEVICE` and `TTT_PRECISION=float32` override the choice."""
+
+import ctypes
+import os
+import platform
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
+import torch
+
+from ttt_utils.errors import unknown
+
+
+@cache
+def device() -> torch.device:
+    best = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    chosen = torch.device(os.environ.get("TTT_DEVICE", best))
+    torch.backends.cudnn.deterministic = True
+    if chosen.type == "cpu":
+        _keep_freed_memory()
+    return chosen
+
+
+@cache
+def precision() -> torch.dtype:
+    """bfloat16 only where the hardware has it: emulated, it is a hundred times slower."""
+    wanted = os.environ.get("TTT_PRECISION", "auto")
+    if wanted not in ("auto", "float32"):
+        raise unknown("TTT_PRECISION", wanted, ["auto", "float32"])
+    if device().type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = (
+            device().type == "cpu"
+            and torch.cpu._is_avx512_bf16_supported()
+            and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+        )
+    return torch.bfloat16 if native and wanted == "auto" else torch.float32
+
+
+def autocast(where: torch.device) -> torch.autocast:
+    reduced = where.type == device().type and precision() == torch.bfloat16
+    # Weights change between passes, and a CUDA graph cannot hold cached casts.
+    return torch.autocast(device().type, torch.bfloat16, enabled=reduced, cache_enabled=False)
+
+
+def hardware() -> str:
+    """What the arithmetic ran on. Results computed on something else are not reused."""
+    if device().type == "cuda":
+        name = torch.cuda.get_device_name(device())
+    else:
+        name = f"{platform.machine()} {device().type.upper()} ({torch.backends.cpu.get_cpu_capability()})"
+    return f"{name}, {str(precision()).removeprefix('torch.')}, torch {torch.__version__}"
+
+
+@contextmanager
+def seeded(*parts: object) -> Iterator[None]:
+    """Seed torch from `parts` inside the block, and leave the caller's random numbers as they were."""
+    with torch.random.fork_rng(devices=[device()] if device().type == "cuda" else []):
+        torch.manual_seed(zlib.crc32(repr(parts).encode()))
+        yield
+
+
+def _keep_freed_memory() -> None:
+    # glibc hands each large activation back to the system and faults it in again at the next layer,
+    # which takes about as long as the arithmetic.
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4
+        libc = ctypes.CDLL(None)
+        libc.mallopt(mmap_max, 0)
+        libc.mallopt(trim_threshold, 2**31 - 1)

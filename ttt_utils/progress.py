@@ -1,0 +1,27 @@
+"""Progress bars that appear only for long work and leave nothing behind."""
+
+import os
+import sys
+from collections.abc import Iterable
+from typing import TypeVar
+
+from tqdm import tqdm as text_bar
+from tqdm.auto import tqdm as native_bar
+
+T = TypeVar("T")
+
+# The runner sets this in its kernels, whose widgets nobody sees, and forwards their text instead.
+SECONDS_BETWEEN_TEXT_UPDATES = "TTT_PROGRESS_SECONDS"
+
+
+def refresh_seconds() -> float:
+    """A terminal redraws in place; a log file keeps every update."""
+    return 0.5 if sys.stderr.isatty() else 15
+
+
+def progress(items: Iterable[T], what: str, total: int | None = None) -> Iterable[T]:
+    forwarded = os.environ.get(SECONDS_BETWEEN_TEXT_UPDATES)
+    if forwarded is None and "ipykernel" in sys.modules:
+        return native_bar(items, what, total, leave=False, delay=2)
+    seconds = float(forwarded or refresh_seconds())
+    return text_bar(items, what, total, leave=False, delay=max(2, seconds), mininterval=seconds, position=0)
