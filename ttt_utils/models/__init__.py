@@ -1,0 +1,1 @@
+"""Source models: the network, checkpoints, training and memory."""

@@ -1,0 +1,80 @@
+"""timm encoders, with the two changes that the papers make to them: the CIFAR stem and GroupNorm."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import timm
+from timm.models import ResNet
+from timm.models.resnet import BasicBlock
+from torch import nn
+
+from ttt_utils.errors import StudyError
+
+# Quarter-width ResNets, which train from scratch on two cores, and their blocks per stage.
+SLIM_DEPTHS = {"resnet10_slim": 1, "resnet18_slim": 2}
+
+
+@dataclass(frozen=True)
+class Architecture:
+    backbone: str  # a timm name, or one of SLIM_DEPTHS
+    pretrained: bool = False
+    stem: str = "imagenet"  # or "cifar"
+    norm: str = "batch"  # or "group"
+    standardise: str = "dataset"  # "photo" gives each photo zero mean and unit variance
+
+
+def _slim_resnet(depth: int) -> ResNet:
+    # "deep" is the only stem whose width timm lets us set; its three convolutions then give way to one.
+    model = ResNet(
+        BasicBlock,
+        (depth,) * 4,
+        0,
+        channels=(16, 32, 64, 128),
+        stem_type="deep",
+        stem_width=8,
+        zero_init_last=False,
+    )
+    model.conv1 = nn.Conv2d(3, 16, 3, stride=2, padding=1, bias=False)
+    return model
+
+
+def check_backbone(name: str) -> None:
+    family, _, tag = name.partition(".")
+    in_timm = name in timm.list_pretrained(f"{family}.*") if tag else timm.is_model(family)
+    if not in_timm and name not in SLIM_DEPTHS:
+        raise StudyError(f"Unknown backbone '{name}'. Give a timm name, such as resnet18.tv_in1k.")
+
+
+def build_encoder(architecture: Architecture, size: tuple[int, int], download: bool = False) -> Any:
+    name = architecture.backbone
+    check_backbone(name)
+    config = None if name in SLIM_DEPTHS else timm.get_pretrained_cfg(name)
+    options: dict[str, Any] = {"img_size": size} if config and config.fixed_input_size else {}
+    if name in SLIM_DEPTHS and download:
+        raise StudyError(f"{name} has no pretrained weights. Set `pretrained` to false.")
+    try:
+        encoder: Any = (
+            _slim_resnet(SLIM_DEPTHS[name])
+            if name in SLIM_DEPTHS
+            else timm.create_model(name, pretrained=download, num_classes=0, **options)
+        )
+    except (OSError, RuntimeError) as error:
+        raise StudyError(
+            f"Could not build {name} ({str(error).splitlines()[0]}). Check the connection to huggingface.co, or "
+            "set the parameter `weights` to a file."
+        ) from None
+    if architecture.stem == "cifar":
+        require_resnet(encoder, "The CIFAR stem")
+        encoder.conv1 = nn.Conv2d(3, encoder.bn1.num_features, 3, padding=1, bias=False)
+        encoder.maxpool = nn.Identity()
+    if architecture.norm == "group":
+        require_resnet(encoder, "GroupNorm")
+        for path, layer in list(encoder.named_modules()):
+            if isinstance(layer, nn.BatchNorm2d):
+                encoder.set_submodule(path, nn.GroupNorm(8, layer.num_features))
+    return encoder
+
+
+def require_resnet(encoder: nn.Module, what: str) -> None:
+    if not isinstance(encoder, ResNet):
+        raise StudyError(f"{what} is defined for ResNets only. Choose a ResNet as `backbone`.")
