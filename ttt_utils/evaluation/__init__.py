@@ -1,0 +1,1 @@
+"""Protocols, tuning and scores. Only this layer ever holds test labels."""

@@ -1,0 +1,144 @@
+"""The evaluator: it owns the labels, the order, the resets and the seeds."""
+
+import copy
+from dataclasses import dataclass, replace
+from functools import cache, partial
+
+import numpy as np
+import pandas as pd
+import torch
+from safetensors.torch import load_file
+
+from ttt_utils.data.dataset import Dataset
+from ttt_utils.device import hardware
+from ttt_utils.errors import StudyError
+from ttt_utils.evaluation.adaptation import StreamResult, adapt_stream, prepare, stored_result
+from ttt_utils.evaluation.protocols import POOLED, Protocol, Stream
+from ttt_utils.fingerprint import fingerprint
+from ttt_utils.methods import Method, State
+from ttt_utils.metrics import scores
+from ttt_utils.models.checkpoint import Checkpoint
+from ttt_utils.models.shared_pass import SharedPass, shared_pass
+from ttt_utils.progress import progress
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluation:
+    """One method on one split. `predictions` has a row per photo, in the catalog's order and with its index."""
+
+    model: str
+    method: Method
+    protocol: str
+    shift: str
+    split: str
+    seed: int
+    labels_used: int
+    predictions: pd.DataFrame
+    trace: pd.DataFrame  # a row per stream and step: the losses, and the scores where it was watched
+    seconds: float
+    features: pd.DataFrame  # after adaptation, if watched; indexed like `predictions`
+
+    @property
+    def diverged(self) -> bool:
+        return bool(self.predictions["prediction"].isna().any())
+
+    @property
+    def scores(self) -> dict[str, float]:
+        """NaN if any stream diverged: scoring the rest alone would flatter the method."""
+        if self.diverged:
+            return {"accuracy": np.nan, "macro_f1": np.nan}
+        return scores(self.predictions["label"].to_numpy(), self.predictions["prediction"].to_numpy(int))
+
+    def on(self, rows: pd.DataFrame) -> "Evaluation":
+        """The same run, scored on some of its photos."""
+        kept = self.predictions[self.predictions.index.isin(rows.index)]
+        return replace(self, predictions=kept, seconds=self.seconds * len(kept) / len(self.predictions))
+
+    def oracle(self) -> "Evaluation":
+        """Each watched stream stopped where its own labels say it was most accurate. Never a fair result."""
+        stopped = self.predictions.assign(prediction=self.predictions["oracle"], confidence=np.nan)
+        return replace(self, predictions=stopped, labels_used=self.labels_used + len(stopped))
+
+
+def evaluate(
+    data: Dataset,
+    checkpoint: Checkpoint,
+    method: Method,
+    protocol: Protocol = POOLED,
+    split: str = "test",
+    seed: int | None = None,
+    watch: int = 0,
+) -> Evaluation:
+    """Each stream's result is cached. `seed` defaults to the model's; `watch` scores every so many steps."""
+    rows, seed = data.split(split), checkpoint.seed if seed is None else seed
+    if rows.empty:
+        raise StudyError(f"{data.about.name} has no photos in the '{split}' split. Choose another split.")
+    if (checkpoint.spec.classes, checkpoint.spec.size) != (data.classes, data.photos(rows).size):
+        raise StudyError(f"{checkpoint.path} has other classes or another photo size than this data. Train on it anew.")
+    prepared_file = prepare(data, checkpoint, method)
+    prepared = load_file(prepared_file) if prepared_file else {}
+    # Loaded only if some stream is not in the cache.
+    model, shared = (
+        cache(checkpoint.load),
+        cache(partial(shared_pass, checkpoint, data.photos(rows), data.cache)),
+    )
+
+    def new_state() -> State:
+        return State(*copy.deepcopy((model(), prepared)), shared() if method.shares_pass else SharedPass.empty())
+
+    common = fingerprint(adapt_stream, shared_pass, method, checkpoint, prepared, seed, hardware())
+    streams, parts = (POOLED if method.episodic else protocol).streams(rows, seed), []
+    for stream in progress(streams, f"{method.name}, {protocol.name}, {split}"):
+        seen, scored = data.photos(stream.seen), data.photos(stream.scored)
+        path = data.cache / "streams" / f"{fingerprint(common, seen.identity, scored.identity)}.safetensors"
+        result = stored_result(path, watch, partial(adapt_stream, method, new_state, seen, scored, seed, watch))
+        features = pd.DataFrame(result.features.numpy(), stream.scored.index[: len(result.features)])
+        parts.append(
+            (
+                _predictions(stream, result),
+                _trace(stream, result),
+                features if watch else features[:0],
+                result.seconds,
+            )
+        )
+    predictions, traces, features_by_stream, seconds = zip(*parts, strict=True)
+    return Evaluation(
+        checkpoint.name,
+        method,
+        protocol.name,
+        data.shift,
+        split,
+        seed,
+        int(prepared.get("labels_used", 0)),
+        pd.concat(predictions).loc[rows.index],
+        pd.concat(traces, ignore_index=True),
+        sum(seconds),
+        pd.concat(features_by_stream),
+    )
+
+
+def _predictions(stream: Stream, result: StreamResult) -> pd.DataFrame:
+    confidence, classes = result.probabilities.max(1)
+    table = stream.scored[["path", "camera", "label"]].assign(
+        prediction=pd.array(classes.numpy(), "Int64"),
+        confidence=confidence.numpy(),
+        position=range(len(classes)),
+    )
+    table["prediction"] = table["prediction"].mask(table["confidence"].isna())
+    if result.watch:
+        labels = torch.tensor(table["label"].to_numpy())
+        iterates = [*result.snapshots.values(), *([] if confidence.isnan().any() else [classes])]
+        best = max(iterates, key=lambda iterate: int((iterate == labels).sum()), default=None)
+        table["oracle"] = table["prediction"] if best is None else pd.array(best.numpy(), "Int64")
+    return table
+
+
+def _trace(stream: Stream, result: StreamResult) -> pd.DataFrame:
+    labels = stream.scored["label"].to_numpy()
+    watched = {step: scores(labels, classes.numpy()) for step, classes in result.snapshots.items()}
+    steps = [
+        {"stream": stream.name, "step": step, **log, **watched.get(step, {})} for step, log in enumerate(result.logs, 1)
+    ]
+    return (
+        pd.DataFrame(steps) if steps else pd.DataFrame({"stream": pd.array([], "str"), "step": pd.array([], "int64")})
+    )

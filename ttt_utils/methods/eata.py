@@ -1,0 +1,65 @@
+"""EATA: TENT on reliable, non-redundant photos only, held near the source by Fisher weights.
+
+Deviation: `redundancy` defaults to the CIFAR-10 value; with many classes use ImageNet's 0.05.
+"""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ttt_utils.data.dataset import SourceData
+from ttt_utils.data.photos import Photos
+from ttt_utils.methods.base import Log, State, descend, on_device
+from ttt_utils.methods.losses import entropy, reliable_below
+from ttt_utils.methods.tent import Tent, batch_logits
+from ttt_utils.models.network import Network
+from ttt_utils.models.norm import train_only
+
+
+@dataclass(frozen=True)
+class Eata(Tent):
+    name = "eata"
+    citation = "Niu et al., ICML 2022"
+    grid = {"lr": (2.5e-5, 2.5e-4, 2.5e-3, 2.5e-2)}
+    prepared_with = ("batch_size", "fisher_photos")
+
+    lr: float = 2.5e-4
+    redundancy: float = 0.4
+    fisher_weight: float = 2000.0
+    fisher_photos: int = 2000
+
+    def prepare(self, model: Network, source: SourceData) -> dict[str, Tensor]:
+        photos = source.train.photos[torch.randperm(len(source.train))[: self.fisher_photos].numpy()]
+        parameters = train_only(model, self.parameters(model))
+        squares = []
+        for batch in photos.batches(self.batch_size):
+            logits = batch_logits(model, batch.load())
+            gradients = torch.autograd.grad(F.cross_entropy(logits, logits.argmax(1)), parameters)
+            squares.append(torch.cat(gradients).square())
+        return {"fisher": torch.stack(squares).mean(0), "source": torch.cat(parameters)}
+
+    def optimiser(self, parameters: list[nn.Parameter]) -> torch.optim.Optimizer:
+        return torch.optim.SGD(parameters, self.lr, momentum=0.9)
+
+    def start(self, state: State) -> None:
+        super().start(state)
+        state.memory |= on_device(state.prepared)
+
+    def step(self, state: State, batch: Photos) -> tuple[Tensor, Log]:
+        memory, logits = state.memory, batch_logits(state.model, batch.load())
+        probabilities, entropies, limit = logits.detach().softmax(1), entropy(logits), reliable_below(logits)
+        kept = entropies < limit
+        if "typical" in memory:
+            kept &= F.cosine_similarity(probabilities, memory["typical"][None]).abs() < self.redundancy
+        if not kept.any():
+            return probabilities, {"kept": 0.0}
+        average = probabilities[kept].mean(0)
+        memory["typical"] = 0.9 * memory.get("typical", average) + 0.1 * average
+        weighted = (math.exp(limit) * (-entropies[kept].detach()).exp() * entropies[kept]).mean()
+        drift = (memory["fisher"] * (torch.cat(self.parameters(state.model)) - memory["source"]).square()).sum()
+        loss = weighted + self.fisher_weight * drift
+        descend(memory["optimiser"], loss)
+        return probabilities, {"loss": loss, "kept": kept.float().mean()}

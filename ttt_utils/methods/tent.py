@@ -1,0 +1,50 @@
+"""TENT: lower the entropy of each batch's predictions by moving only the norm layers' scales and shifts.
+
+Deviations: dropout stays off; GroupNorm and LayerNorm are adapted as well as BatchNorm.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from ttt_utils.data.photos import Photos
+from ttt_utils.methods.base import Log, OnlineMethod, State, descend
+from ttt_utils.methods.losses import entropy
+from ttt_utils.models.network import Network
+from ttt_utils.models.norm import batch_statistics, scales_and_shifts, train_only
+
+
+def batch_logits(model: Network, images: Tensor) -> Tensor:
+    with batch_statistics(model, len(images)):
+        return model(images)
+
+
+@dataclass(frozen=True)
+class Tent(OnlineMethod):
+    name = "tent"
+    citation = "Wang et al., ICLR 2021"
+    grid = {"lr": (1e-5, 1e-4, 1e-3, 1e-2)}
+
+    lr: float = 1e-3
+
+    def parameters(self, model: Network) -> list[nn.Parameter]:
+        return scales_and_shifts(model.encoder)
+
+    def optimiser(self, parameters: list[nn.Parameter]) -> torch.optim.Optimizer:
+        return torch.optim.Adam(parameters, self.lr)
+
+    def start(self, state: State) -> None:
+        state.memory["optimiser"] = self.optimiser(train_only(state.model, self.parameters(state.model)))
+
+    def step(self, state: State, batch: Photos) -> tuple[Tensor, Log]:
+        logits = batch_logits(state.model, batch.load())
+        loss = entropy(logits).mean()
+        descend(state.memory["optimiser"], loss)
+        return logits.softmax(1), {"loss": loss}  # from before the update
+
+    def answer(self, state: State, batch: Photos) -> Tensor:
+        return batch_logits(state.model, batch.load()).softmax(1)
+
+    def cost(self) -> float:
+        return 0.8

@@ -1,0 +1,86 @@
+"""Test-time training by rotation prediction: learn from copies of one photo, then classify that photo.
+
+Deviations: the branch starts at the last of a timm ResNet's four stages; a BatchNorm backbone keeps its stored
+statistics; rotations use the central square of an oblong photo.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from ttt_utils.data.photos import Photos
+from ttt_utils.data.views import policy, quarter_turns
+from ttt_utils.errors import StudyError
+from ttt_utils.methods.base import Log, OnlineMethod, State, descend
+from ttt_utils.models.network import Network
+from ttt_utils.models.norm import train_only
+from ttt_utils.models.objectives import rotation_loss
+from ttt_utils.replay import Replayed
+
+
+@dataclass(frozen=True)
+class TTT(OnlineMethod):
+    """Standard: every photo starts again from the source weights."""
+
+    name = "ttt"
+    citation = "Sun et al., ICML 2020"
+    needs = "rotation"
+    grid = {"lr": (1e-5, 1e-4, 1e-3, 1e-2)}
+    episodic = True
+
+    batch_size: int = 1
+    lr: float = 1e-3
+    steps: int = 10
+    copies: int = 32
+
+    def start(self, state: State) -> None:
+        model = state.model
+        if model.spec.head != "rotation":
+            raise StudyError("TTT needs a model with a rotation branch. Train one with the rotation task.")
+        parameters = train_only(model, [*model.trunk().parameters(), *model.head.parameters()])
+        state.memory = {
+            "parameters": parameters,
+            "source": [parameter.detach().clone() for parameter in parameters],
+            "learn": Replayed(partial(_learn, model, torch.optim.SGD(parameters, self.lr, foreach=True))),
+            "classify": Replayed(partial(_classify, model)),
+        }
+
+    def step(self, state: State, batch: Photos) -> tuple[Tensor, Log]:
+        images, memory = batch.load(), state.memory
+        copies = policy(state.model.spec.views).geometry()(images.repeat(self.steps * self.copies, 1, 1, 1))
+        per_step = (part.chunk(self.steps) for part in quarter_turns(copies))
+        losses = [memory["learn"](turned, turns) for turned, turns in zip(*per_step, strict=True)]
+        probabilities = memory["classify"](images)
+        if self.episodic:
+            with torch.no_grad():
+                torch._foreach_copy_(memory["parameters"], memory["source"])
+        return probabilities, {"loss": losses[-1], "first_loss": losses[0]}
+
+    def answer(self, state: State, batch: Photos) -> Tensor:
+        return _classify(state.model, batch.load())
+
+    def cost(self) -> float:
+        return self.steps * self.copies + 1 / 3
+
+
+@dataclass(frozen=True)
+class OnlineTTT(TTT):
+    """Online: one step per photo, and the weights carry over."""
+
+    name = "ttt-online"
+    episodic = False
+
+    steps: int = 1
+
+
+def _learn(model: Network, optimiser: torch.optim.Optimizer, turned: Tensor, turns: Tensor) -> Tensor:
+    loss = rotation_loss(model, turned, turns)
+    descend(optimiser, loss)
+    return loss.detach()
+
+
+@torch.no_grad()
+def _classify(model: Network, images: Tensor) -> Tensor:
+    return model(images).softmax(1)
