@@ -1,0 +1,60 @@
+"""What a notebook shows. Each output carries the caption that the report sets it with."""
+
+import io
+from collections.abc import Mapping
+from numbers import Integral, Real
+
+import matplotlib.pyplot as plt
+import pandas as pd
+import seaborn as sns
+from IPython.display import display
+from matplotlib.figure import Figure
+
+from ttt_utils.data.catalog import About
+from ttt_utils.display.text import escape
+
+_watermark = {"text": ""}
+
+
+def begin(profile: str, about: About) -> None:
+    sns.set_theme("paper", "whitegrid", rc={"text.parse_math": False, "figure.constrained_layout.use": True})
+    _watermark["text"] = "simulated data" if about.simulated else ""
+    warning = "**SIMULATED DATA.** " if about.simulated else ""
+    text(f"{warning}Profile {escape(profile)}: {escape(about.name)}.", skip=True)
+
+
+def text(markdown: str, **marks: object) -> None:
+    display({"text/markdown": markdown, "text/plain": markdown}, raw=True, metadata={"report": marks})
+
+
+def finding(markdown: str) -> None:
+    text(f"**Finding.** {markdown}")
+
+
+def table(frame: pd.DataFrame, caption: str, formats: Mapping[str, str] | None = None) -> None:
+    """A named index is shown as columns. `formats` gives format specifications, such as ".1%", by column."""
+    frame = frame.reset_index() if any(frame.index.names) else frame
+    columns = [[_cell(value, (formats or {}).get(name)) for value in frame[name]] for name in frame]
+    rules = ["--:" if any(cell.lstrip("+−-")[:1].isdigit() for cell in column) else ":--" for column in columns]
+    rows = [map(escape, frame.columns), rules, *zip(*columns, strict=True)]
+    text(f"*{escape(caption)}*\n\n" + "\n".join(f"| {' | '.join(row)} |" for row in rows), table=True)
+
+
+def _cell(value: object, specification: str | None) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else ""
+    if value is None or value is pd.NA or value != value:
+        return ""
+    if isinstance(value, Real):
+        return format(value, specification or ("," if isinstance(value, Integral) else ".3g")).replace("-", "−")
+    return escape(value)
+
+
+def figure(drawn: Figure, caption: str) -> None:
+    if _watermark["text"]:
+        drawn.text(1, 0, _watermark["text"], ha="right", va="top", color="#b3261e", size=7)
+    picture = io.BytesIO()
+    drawn.savefig(picture, format="png", dpi=130, bbox_inches="tight")
+    plt.close(drawn)
+    display({"image/png": picture.getvalue()}, raw=True, metadata={"report": {"caption": escape(caption)}})
+    text(f"*{escape(caption)}*", skip=True)

@@ -1,0 +1,40 @@
+"""Numbers and users' names as Markdown text."""
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+from statistics import mean, stdev
+
+NO_BREAK = "\u00a0"
+
+
+def escape(text: object) -> str:
+    """So that a name with `$`, `_` or `<` stays text."""
+    return re.sub(r"([\\`*_\[\]<>#|$~&@])", r"\\\1", " ".join(str(text).splitlines()))
+
+
+def percent(fraction: float) -> str:
+    return "diverged" if math.isnan(fraction) else f"{100 * fraction:.1f}"
+
+
+def spread(fractions: Sequence[float]) -> str:
+    """The mean over seeds, in percent, ± their standard deviation."""
+    if len(fractions) == 1 or any(map(math.isnan, fractions)):
+        return percent(sum(fractions) / len(fractions))
+    return f"{percent(mean(fractions))}{NO_BREAK}±{NO_BREAK}{percent(stdev(fractions))}"
+
+
+def points(difference: float) -> str:
+    return "diverged" if math.isnan(difference) else f"{round(100 * difference, 1) + 0.0:+.1f}".replace("-", "−")
+
+
+def with_interval(interval: tuple[float, float, float]) -> str:
+    value, low, high = interval
+    if math.isnan(value):
+        return "diverged (NaN loss)"
+    return f"{points(value)}{NO_BREAK}({points(low)},{NO_BREAK}{points(high)})"
+
+
+def listed(names: Iterable[object], otherwise: str = "none") -> str:
+    *first, last = [escape(name) for name in names] or [otherwise]
+    return f"{', '.join(first)} and {last}" if first else last

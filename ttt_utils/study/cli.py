@@ -1,0 +1,101 @@
+"""The `ttt-study` command. Heavy imports wait until a command needs them."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+import yaml
+
+from ttt_utils.errors import StudyError, unknown
+from ttt_utils.study.locations import default_data, short
+
+DATA_SETS = ("cct-night", "iwildcam", "cifar10", "cifar100")
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise StudyError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="ttt-study", description="Test-time adaptation on camera traps.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    run = commands.add_parser("run", help="run notebooks and build the report")
+    run.add_argument(
+        "notebooks", nargs="*", metavar="NOTEBOOK", help="numbers, names or paths (default: the profile's)"
+    )
+    run.add_argument(
+        "--profile",
+        default="demo",
+        metavar="NAME_OR_FILE",
+        help="a shipped profile or a YAML file (default: demo)",
+    )
+    run.add_argument("--data", metavar="DIR", help="the data folder (default: data/<data set>)")
+    run.add_argument("--out", metavar="DIR", help="where results go (default: reports/runs/<profile>)")
+    run.add_argument("-p", nargs=2, action="append", default=[], metavar=("NAME", "VALUE"), help="set a parameter")
+    run.set_defaults(command=_run)
+    data = commands.add_parser("data", help="download a data set, or take it from a folder or an archive")
+    data.add_argument("name", metavar="|".join(DATA_SETS))
+    data.add_argument("--from", dest="source", type=Path, metavar="FOLDER_OR_ARCHIVE", help="instead of downloading")
+    data.add_argument("--to", type=Path, metavar="DIR", help="where it goes (default: data/<data set>)")
+    data.set_defaults(command=_data)
+    report = commands.add_parser("report", help="rebuild the report from a run's stored results")
+    report.add_argument("folder", type=Path, metavar="DIR")
+    report.set_defaults(command=_report)
+    return parser
+
+
+def _value(text: str) -> Any:
+    """Single values stay text, which the settings convert; lists and sections are YAML."""
+    try:
+        return yaml.safe_load(text) if text.startswith(("[", "{")) or text == "null" else text
+    except yaml.YAMLError:
+        raise StudyError(
+            f"Cannot read the value {text}. Write a list as [a, b] and a section as {{name: value}}."
+        ) from None
+
+
+def _run(arguments: argparse.Namespace) -> Path:
+    from ttt_utils.study.runner import run_study
+
+    parameters = {name: _value(text) for name, text in arguments.p}
+    parameters |= {name: getattr(arguments, name) for name in ("data", "out") if getattr(arguments, name)}
+    return run_study(arguments.notebooks, parameters.pop("profile", arguments.profile), parameters)
+
+
+def _data(arguments: argparse.Namespace) -> Path:
+    if arguments.name not in DATA_SETS:
+        raise unknown("data set", arguments.name, DATA_SETS)
+    from ttt_utils.data.cct_night import install_cct_night
+    from ttt_utils.data.fetch import install_cifar, install_iwildcam
+
+    target = arguments.to or default_data(arguments.name)
+    if arguments.name.startswith("cifar"):
+        install_cifar(arguments.name, target, arguments.source)
+    else:
+        (install_cct_night if arguments.name == "cct-night" else install_iwildcam)(target, arguments.source)
+    return target
+
+
+def _report(arguments: argparse.Namespace) -> Path:
+    from ttt_utils.study.report import build_report
+
+    return build_report(arguments.folder)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        arguments = _parser().parse_args(argv)
+        print(short(arguments.command(arguments)))
+    except StudyError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 1
+    except OSError as error:
+        print(f"Error: {error}. Check the path, its permissions and the free disk space.", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("Stopped. The same command resumes from what is finished.", file=sys.stderr)
+        return 130
+    return 0

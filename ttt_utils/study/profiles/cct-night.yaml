@@ -1,0 +1,25 @@
+# Real night photos from Caltech Camera Traps. Needs `ttt-study data cct-night`.
+dataset: cct-night
+notebooks:
+  - 01_data_exploration
+  - 02_backbone_stem
+  - 03_joint_training
+  - 04_tttpp_adaptation
+  - 05_baseline_comparison
+  - 06_failure_analysis
+seeds: 3
+backbone: resnet18.tv_in1k
+pretrained: true
+height: 144
+width: 192
+epochs: 10
+training: {lr: 3.0e-4, views: gentle, balance: true}
+joint: {lr: 1.0e-4, views: simclr}
+rotation: {lr: 3.0e-5, freeze_statistics: true}
+methods: [source, bn, tent, shot, shot-partial, tttpp, ttt, ttt-online, eata, sar, lame, t3a, label-shift]
+tuning:
+  shot: {epochs: 5, batch_size: 32}
+  shot-partial: {epochs: 5, batch_size: 32}
+  tttpp: {epochs: 8, batch_size: 32, queue: 128}
+  ttt: {steps: 3, copies: 8}
+  ttt-online: {copies: 8}

@@ -1,0 +1,32 @@
+# Every notebook on simulated photos, in minutes, with no download.
+dataset: simulated
+notebooks:
+  - 01_data_exploration
+  - 02_backbone_stem
+  - 03_joint_training
+  - 04_tttpp_adaptation
+  - 05_baseline_comparison
+  - 06_failure_analysis
+  - 08_corruption_control
+backbone: resnet10_slim
+height: 48
+width: 64
+epochs: 10
+training: {lr: 3.0e-3, views: shift, balance: true}
+joint: {lr: 1.0e-3, views: gentle}
+rotation: {lr: 3.0e-4, freeze_statistics: true}
+methods: [source, bn, tent, shot, shot-partial, tttpp]
+tuning:
+  shot: {epochs: 3, batch_size: 32}
+  shot-partial: {epochs: 3, batch_size: 32}
+  tttpp: {epochs: 6, batch_size: 32, queue: 128}
+  ttt: {steps: 3, copies: 8}
+  ttt-online: {copies: 8}
+diagnostic_photos: 30
+control:
+  corruptions: [grain, haze]
+  tuned_on: [grain]
+  methods: [source, bn, tent, tttpp, eata, sar, lame, t3a, label-shift]
+  episodic_photos: 40
+  queue_ablation: [[32, 1], [32, 4]]
+  moons_steps: 1500

@@ -1,0 +1,17 @@
+# The whole of iWildCam2020-WILDS, for one GPU. Needs `ttt-study data iwildcam`.
+extends: cct-night
+dataset: iwildcam
+state_cost: true
+seeds: 1
+backbone: resnet50.tv_in1k
+height: 224
+width: 224
+epochs: 12
+training: {lr: 1.0e-4, batch_size: 128, views: gentle, balance: false}
+joint: {lr: 3.0e-5, views: simclr-blur}
+rotation: {lr: 1.0e-5}
+tuning:
+  shot: {epochs: 5, batch_size: 64}
+  shot-partial: {epochs: 5, batch_size: 64}
+  tttpp: {epochs: 8, batch_size: 128, queue: 1536}
+  eata: {redundancy: 0.05}

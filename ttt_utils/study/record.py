@@ -1,0 +1,93 @@
+"""What a run leaves behind: one folder per notebook, and the files at the top that join them."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from ttt_utils.errors import StudyError
+from ttt_utils.files import atomic, write_json
+
+FORMAT_VERSION = 1
+KEY = ["model", "method", "variant", "protocol", "shift", "split", "seed"]
+COLUMNS = ["notebook", *KEY, "labels_used", "photos", "accuracy", "macro_f1", "predictions"]
+REPORTS = ("report.pdf", "report.html")
+
+
+def table_path(notebook: str, kind: str, row: dict[str, Any]) -> str:
+    name = re.sub(r"[^\w.-]+", "_", "-".join(str(row[part]) for part in KEY if row[part] != ""))
+    return f"record/{notebook}/{kind}/{name}.parquet"
+
+
+def executed_path(out: Path, notebook: str) -> Path:
+    return out / "notebooks" / f"{notebook}.ipynb"
+
+
+def write_record(out: Path, notebook: str, record: dict[str, Any], tables: dict[str, pd.DataFrame]) -> None:
+    """`record` holds `run` (settings, data and versions), `results`, `notes`, `models` and `tuned`."""
+    folder = out / "record" / notebook
+    earlier = _read(folder / "record.json") if (folder / "record.json").exists() else {}
+    record = json.loads(json.dumps({"format": FORMAT_VERSION, "notebook": notebook, **record}))
+    with atomic(folder) as partial:
+        for path, table in tables.items():
+            file = partial / Path(path).relative_to(folder.relative_to(out))
+            file.parent.mkdir(parents=True, exist_ok=True)
+            table.to_parquet(file, index=False, compression="zstd")
+        write_json(partial / "record.json", record)
+        shutil.rmtree(folder, ignore_errors=True)
+    if any(earlier.get(part) != record[part] for part in ("run", "results")):
+        # They show other numbers now. The runner writes both anew; a run in JupyterLab cannot.
+        executed_path(out, notebook).unlink(missing_ok=True)
+        discard_report(out)
+    write_json(out / "settings.json", record["run"])
+    _join(out)
+
+
+def discard_record(out: Path, notebook: str) -> None:
+    shutil.rmtree(out / "record" / notebook, ignore_errors=True)
+    if (out / "settings.json").exists():
+        _join(out)
+
+
+def discard_report(out: Path) -> None:
+    for name in REPORTS:
+        (out / name).unlink(missing_ok=True)
+
+
+def read_records(out: Path) -> tuple[list[dict[str, Any]], list[str]]:
+    """The records made with the latest run's settings and data, and the names of the others."""
+    if not (out / "settings.json").is_file():
+        raise StudyError(f"{out} holds no run. Name the --out folder of a finished `ttt-study run`.")
+    latest = _read(out / "settings.json")
+    current, others = [], []
+    for record in map(_read, sorted(out.glob("record/[!.]*/record.json"))):
+        if all(record["run"][part] == latest[part] for part in ("settings", "data")):
+            current.append(record)
+        else:
+            others.append(record["notebook"])
+    return current, others
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+    except ValueError:
+        raise StudyError(f"{path} is damaged. Delete it and run the study again.") from None
+    if content.get("format", FORMAT_VERSION) > FORMAT_VERSION:
+        raise StudyError(f"{path} has format {content['format']}. Upgrade ttt-utils to open it.")
+    return content
+
+
+def _join(out: Path) -> None:
+    records, _ = read_records(out)
+    results = pd.DataFrame([row for record in records for row in record["results"]], columns=COLUMNS)
+    with atomic(out / "results.csv") as partial:
+        results.to_csv(partial, index=False)
+    merged = {
+        part: {name: entry for record in records for name, entry in record[part].items()}
+        for part in ("models", "tuned")
+    }
+    write_json(out / "models" / "manifest.json", {"format": FORMAT_VERSION, **merged})

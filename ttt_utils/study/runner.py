@@ -1,0 +1,88 @@
+"""Running notebooks through papermill."""
+
+import logging
+import os
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import nbformat
+import papermill
+from nbclient.exceptions import DeadKernelError
+
+from ttt_utils.errors import StudyError
+from ttt_utils.progress import SECONDS_BETWEEN_TEXT_UPDATES, refresh_seconds
+from ttt_utils.study.cost import describe_cost
+from ttt_utils.study.locations import find_notebook, short
+from ttt_utils.study.profile import load_settings
+from ttt_utils.study.record import discard_record, discard_report, executed_path
+from ttt_utils.study.report import build_report
+from ttt_utils.study.session import PARAMETERS, open_dataset
+
+
+def run_study(notebooks: Sequence[str], profile: str, parameters: Mapping[str, Any]) -> Path:
+    """Run `notebooks` (by default the profile's) in order, and return the report's path."""
+    settings = load_settings(profile, parameters)
+    sources = [find_notebook(name) for name in notebooks or settings.notebooks]
+    if settings.state_cost and settings.data_folder:
+        print(describe_cost(settings), flush=True)
+    open_dataset(settings)  # bad data is refused while an earlier report still stands
+    out = settings.out_folder
+    discard_report(out)
+    given = {**parameters, "out": short(out)} | ({"data": short(settings.data)} if settings.data else {})
+    injected = {name: given.pop(name) for name in PARAMETERS if name in given} | {
+        "profile": profile,
+        "overrides": given,
+    }
+    for source in sources:
+        print(f"{source.stem} ...", flush=True)
+        started = time.perf_counter()
+        discard_record(out, source.stem)
+        _execute(source, executed_path(out, source.stem), injected)
+        print(f"{source.stem} took {time.perf_counter() - started:.0f} s", flush=True)
+    return build_report(out)
+
+
+def _execute(source: Path, target: Path, parameters: dict[str, Any]) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    os.environ[SECONDS_BETWEEN_TEXT_UPDATES] = str(refresh_seconds())
+    logging.getLogger("papermill").setLevel(logging.CRITICAL)
+    try:
+        papermill.execute_notebook(
+            # papermill treats its paths as format strings.
+            *(str(path).replace("{", "{{").replace("}", "}}") for path in (source, target)),
+            parameters,
+            progress_bar=False,
+            stderr_file=sys.stderr,
+            store_widget_state=False,
+            extra_arguments=["--IPKernelApp.log_level=ERROR"],
+        )
+    except papermill.PapermillExecutionError as error:
+        cause = error.evalue if error.ename == "StudyError" else f"{error.ename}: {' '.join(error.evalue.split())}."
+        raise StudyError(f"{source.stem} failed: {cause} Its output so far is in {short(target)}.") from None
+    except DeadKernelError:
+        raise StudyError(
+            f"{source.stem} was killed, most often for lack of memory. Lower the batch sizes and run it again; "
+            f"its output so far is in {short(target)}."
+        ) from None
+    finally:
+        if target.exists():
+            _tidy(target)
+
+
+def _tidy(executed: Path) -> None:
+    """Drop spent progress bars, widgets that no kernel backs any more, and this machine's paths."""
+    notebook = nbformat.read(executed, as_version=4)
+    for name in ("input_path", "output_path"):
+        notebook.metadata.papermill[name] = executed.name
+    for cell in notebook.cells:
+        if cell.cell_type == "code":
+            cell.outputs = [
+                output
+                for output in cell.outputs
+                if "\r" not in output.get("text", "")
+                and "application/vnd.jupyter.widget-view+json" not in output.get("data", {})
+            ]
+    nbformat.write(notebook, executed)
