@@ -51,7 +51,8 @@ def hardware() -> str:
     if device().type == "cuda":
         name = torch.cuda.get_device_name(device())
     else:
-        name = f"{platform.machine()} {device().type.upper()} ({torch.backends.cpu.get_cpu_capability()})"
+        kind = f"{torch.backends.cpu.get_cpu_capability()}, threads: {torch.get_num_threads()}"
+        name = f"{platform.machine()} {device().type.upper()} ({kind})"
     return f"{name}, {str(precision()).removeprefix('torch.')}, torch {torch.__version__}"
 
 

@@ -6,11 +6,10 @@ import numpy as np
 def class_counts(labels: np.ndarray, predictions: np.ndarray, groups: np.ndarray | None = None) -> np.ndarray:
     """(groups, 3, classes): how many photos are right, true and predicted. Counts add up; scores do not."""
     groups = np.zeros(len(labels), dtype=int) if groups is None else groups
-    counts = np.zeros((groups.max() + 1, 3, max(labels.max(), predictions.max()) + 1))
-    np.add.at(counts, (groups, 0, labels), labels == predictions)
-    np.add.at(counts, (groups, 1, labels), 1)
-    np.add.at(counts, (groups, 2, predictions), 1)
-    return counts
+    classes = max(labels.max(), predictions.max()) + 1
+    starts = groups * classes
+    cells = (starts + labels)[labels == predictions], starts + labels, starts + predictions
+    return np.stack([np.bincount(cell, minlength=starts.max() + classes).reshape(-1, classes) for cell in cells], 1)
 
 
 def scores_of_counts(counts: np.ndarray) -> dict[str, np.ndarray]:

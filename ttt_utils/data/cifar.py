@@ -35,10 +35,10 @@ def read_part(folder: Path, part: str) -> dict[str, np.ndarray]:
 
 
 def load_cifar(folder: Path, cache: Path) -> Dataset:
-    """The last tenth of the training images is held out: two thirds as `val`, the rest as `id_val`."""
+    """The last sixth of the training images is held out: four fifths of it as `val`, the rest as `id_val`."""
     train, test = (read_part(folder, part) for part in PARTS)
     images, count = np.concatenate([train["images"], test["images"]]), len(train["labels"])
-    sizes = {"train": count - count // 30 - count // 15, "id_val": count // 30, "val": count // 15}
+    sizes = {"train": count - count // 6, "id_val": count // 30, "val": count // 6 - count // 30}
     catalog = pd.DataFrame(
         {
             "path": [

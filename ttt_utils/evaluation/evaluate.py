@@ -10,6 +10,7 @@ import torch
 from safetensors.torch import load_file
 
 from ttt_utils.data.dataset import Dataset
+from ttt_utils.data.photos import Photos
 from ttt_utils.device import hardware
 from ttt_utils.errors import StudyError
 from ttt_utils.evaluation.adaptation import StreamResult, adapt_stream, prepare, stored_result
@@ -86,7 +87,7 @@ def evaluate(
     def new_state() -> State:
         return State(*copy.deepcopy((model(), prepared)), shared() if method.shares_pass else SharedPass.empty())
 
-    common = fingerprint(adapt_stream, shared_pass, method, checkpoint, prepared, seed, hardware())
+    common = fingerprint(adapt_stream, shared_pass, Photos, method, checkpoint, prepared, seed, hardware())
     streams, parts = (POOLED if method.episodic else protocol).streams(rows, seed), []
     for stream in progress(streams, f"{method.name}, {protocol.name}, {split}"):
         seen, scored = data.photos(stream.seen), data.photos(stream.scored)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.utils import parameters_to_vector
 
 from ttt_utils.data.dataset import SourceData
 from ttt_utils.data.photos import Photos
@@ -39,7 +40,7 @@ class Eata(Tent):
             logits = batch_logits(model, batch.load())
             gradients = torch.autograd.grad(F.cross_entropy(logits, logits.argmax(1)), parameters)
             squares.append(torch.cat(gradients).square())
-        return {"fisher": torch.stack(squares).mean(0), "source": torch.cat(parameters)}
+        return {"fisher": torch.stack(squares).mean(0), "source": parameters_to_vector(parameters)}
 
     def optimiser(self, parameters: list[nn.Parameter]) -> torch.optim.Optimizer:
         return torch.optim.SGD(parameters, self.lr, momentum=0.9)
@@ -59,7 +60,9 @@ class Eata(Tent):
         average = probabilities[kept].mean(0)
         memory["typical"] = 0.9 * memory.get("typical", average) + 0.1 * average
         weighted = (math.exp(limit) * (-entropies[kept].detach()).exp() * entropies[kept]).mean()
-        drift = (memory["fisher"] * (torch.cat(self.parameters(state.model)) - memory["source"]).square()).sum()
+        drift = (
+            memory["fisher"] * (parameters_to_vector(self.parameters(state.model)) - memory["source"]).square()
+        ).sum()
         loss = weighted + self.fisher_weight * drift
         descend(memory["optimiser"], loss)
         return probabilities, {"loss": loss, "kept": kept.float().mean()}

@@ -25,7 +25,8 @@ class Architecture:
 
 def _slim_resnet(depth: int) -> ResNet:
     # "deep" is the only stem whose width timm lets us set; its three convolutions then give way to one.
-    model = ResNet(
+    block: Any = BasicBlock  # timm annotates this argument as an instance
+    model: Any = ResNet(
         BasicBlock,
         (depth,) * 4,
         0,

@@ -58,11 +58,12 @@ def _value(text: str) -> Any:
 
 
 def _run(arguments: argparse.Namespace) -> Path:
-    from ttt_utils.study.runner import run_study
+    from ttt_utils.study.report import build_report
+    from ttt_utils.study.runner import run_notebooks
 
     parameters = {name: _value(text) for name, text in arguments.p}
     parameters |= {name: getattr(arguments, name) for name in ("data", "out") if getattr(arguments, name)}
-    return run_study(arguments.notebooks, parameters.pop("profile", arguments.profile), parameters)
+    return build_report(run_notebooks(arguments.notebooks, parameters.pop("profile", arguments.profile), parameters))
 
 
 def _data(arguments: argparse.Namespace) -> Path:

@@ -54,8 +54,9 @@ def describe_cost(settings: Settings) -> str:
         training_passes(settings, catalog["split"].value_counts().to_dict()),
         passes_per_second(settings),
     )
+    gigabytes = len(catalog) * settings.height * settings.width * 3 / 1e9
     return (
         f"Estimated cost with nothing cached: {passes / speed / 3600:,.1f} hours ({passes:,.0f} training passes at "
-        f"{speed:,.0f} a second on {hardware()}) and {len(catalog) * settings.height * settings.width * 3 / 1e9:.1f} GB "
+        f"{speed:,.0f} a second on {hardware()}) and {gigabytes:.1f} GB "
         "of pixel cache. Ctrl-C stops the run, and the same command resumes it."
     )

@@ -18,12 +18,11 @@ from ttt_utils.study.cost import describe_cost
 from ttt_utils.study.locations import find_notebook, short
 from ttt_utils.study.profile import load_settings
 from ttt_utils.study.record import discard_record, discard_report, executed_path
-from ttt_utils.study.report import build_report
 from ttt_utils.study.session import PARAMETERS, open_dataset
 
 
-def run_study(notebooks: Sequence[str], profile: str, parameters: Mapping[str, Any]) -> Path:
-    """Run `notebooks` (by default the profile's) in order, and return the report's path."""
+def run_notebooks(notebooks: Sequence[str], profile: str, parameters: Mapping[str, Any]) -> Path:
+    """Run `notebooks` (by default the profile's) in order, and return the folder of the results."""
     settings = load_settings(profile, parameters)
     sources = [find_notebook(name) for name in notebooks or settings.notebooks]
     if settings.state_cost and settings.data_folder:
@@ -42,7 +41,7 @@ def run_study(notebooks: Sequence[str], profile: str, parameters: Mapping[str, A
         discard_record(out, source.stem)
         _execute(source, executed_path(out, source.stem), injected)
         print(f"{source.stem} took {time.perf_counter() - started:.0f} s", flush=True)
-    return build_report(out)
+    return out
 
 
 def _execute(source: Path, target: Path, parameters: dict[str, Any]) -> None:

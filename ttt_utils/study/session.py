@@ -122,7 +122,7 @@ class Study:
     def record(self, runs: Sequence[Evaluation], variant: str = "") -> None:
         """Add rows to results.csv. A diverged run's scores are left empty."""
         for run in runs:
-            row = {
+            row: dict[str, Any] = {
                 "notebook": self.notebook,
                 "model": run.model,
                 "method": run.method.name,

@@ -133,7 +133,7 @@ class Settings(Section):
             return recipe
         section = "rotation" if task == "rotation" else "joint"
         from_scratch = task == "rotation" and self.rotation_norm == "group"
-        changes = {"task": task, "epochs": self.epochs if from_scratch else math.ceil(self.epochs / 2)}
+        changes: dict[str, Any] = {"task": task, "epochs": self.epochs if from_scratch else math.ceil(self.epochs / 2)}
         return dataclasses.replace(recipe, **changes | _checked(Recipe, section, getattr(self, section), ("task",)))
 
     def method(self, name: str) -> Method:

@@ -12,7 +12,7 @@ backbone: resnet10_slim
 height: 48
 width: 64
 epochs: 10
-training: {lr: 3.0e-3, views: shift, balance: true}
+training: {lr: 3.0e-3, views: gentle, balance: true}
 joint: {lr: 1.0e-3, views: gentle}
 rotation: {lr: 3.0e-4, freeze_statistics: true}
 methods: [source, bn, tent, shot, shot-partial, tttpp]
@@ -23,6 +23,7 @@ tuning:
   ttt: {steps: 3, copies: 8}
   ttt-online: {copies: 8}
 diagnostic_photos: 30
+simulation: {appearance_shift: 0.75}
 control:
   corruptions: [grain, haze]
   tuned_on: [grain]

@@ -1,0 +1,62 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import settings
+
+from ttt_utils.data.dataset import load_dataset
+from ttt_utils.data.simulator import Simulation, simulate
+from ttt_utils.models.backbone import Architecture
+from ttt_utils.models.training import Recipe, train
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("seeded")
+
+# The looks shift and the species do not: the case that adaptation is designed for.
+SIMULATION = Simulation(12, 2, 4, photos_per_camera=64, appearance_shift=0.7, label_shift=0)
+SIZE = (48, 64)
+
+
+@pytest.fixture(scope="session")
+def folder(tmp_path_factory):
+    return simulate(SIMULATION, tmp_path_factory.mktemp("simulated"))
+
+
+@pytest.fixture(scope="session")
+def dataset(folder, tmp_path_factory):
+    return load_dataset(folder, SIZE, tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def models(dataset):
+    """By training task."""
+    supervised = train(dataset, Architecture("resnet10_slim"), Recipe(epochs=10, lr=3e-3, views="shift"), 0)
+    return {"supervised": supervised} | {
+        "simclr": train(dataset, supervised, Recipe("simclr", 6, lr=1e-3, views="gentle", keep="last"), 0),
+        "rotation": train(dataset, supervised, Recipe("rotation", 3, views="shift", freeze_statistics=True), 0),
+    }
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if "TTT_TEST_DATA" not in os.environ:
+        pytest.skip("TTT_TEST_DATA does not name a folder of real data")
+    return Path(os.environ["TTT_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def generated_cifar(tmp_path_factory):
+    """100 classes, each a colour."""
+    folder, rng = tmp_path_factory.mktemp("cifar100"), np.random.default_rng(0)
+    colours = rng.integers(30, 200, (100, 1, 1, 3))
+    for part, count in (("train", 300), ("test", 60)):
+        labels = rng.integers(100, size=count)
+        images = (colours[labels] + rng.integers(50, size=(count, 32, 32, 3))).astype(np.uint8)
+        np.savez(folder / f"{part}.npz", images=images, labels=labels, classes=[f"class {n}" for n in range(100)])
+    return folder
+
+
+@pytest.fixture(scope="session")
+def imagecorruptions():
+    return pytest.importorskip("imagecorruptions", reason="its OpenCV needs libGL", exc_type=ImportError)

@@ -1,0 +1,142 @@
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.metrics import f1_score
+
+from ttt_utils.data.photos import even_batches
+from ttt_utils.errors import StudyError
+from ttt_utils.evaluation import diagnosis
+from ttt_utils.evaluation.evaluate import evaluate
+from ttt_utils.evaluation.intervals import difference
+from ttt_utils.evaluation.moons import two_moons
+from ttt_utils.evaluation.protocols import PER_CAMERA, POOLED, Protocol
+from ttt_utils.evaluation.tuning import tune
+from ttt_utils.fingerprint import fingerprint
+from ttt_utils.methods import METHODS, Method, Source
+from ttt_utils.metrics import scores
+
+
+@dataclass(frozen=True)
+class Fragile(Method):
+    """Unadapted at 0, always the first class at 1, and NaN from 2."""
+
+    name = "fragile"
+    grid = {"strength": (2, 1, 0)}
+    strength: int = 0
+
+    def adapt(self, state, photos):
+        yield {"loss": 1.0}
+        state.model.classifier.bias.data[0] += 1e3 * self.strength
+        yield {"loss": float("nan") if self.strength >= 2 else 0.5}
+
+
+@given(st.lists(st.tuples(st.integers(0, 4), st.integers(0, 6)), min_size=1, max_size=40))
+def test_macro_f1_averages_over_the_true_classes(pairs):
+    labels, predictions = np.array(pairs).T
+    expected = f1_score(labels, predictions, average="macro", labels=np.unique(labels), zero_division=0)
+    assert scores(labels, predictions) == pytest.approx(
+        {"accuracy": (labels == predictions).mean(), "macro_f1": expected}
+    )
+
+
+@given(st.integers(0, 300), st.integers(3, 70))
+def test_batches_cover_everything_and_leave_no_lone_photo(count, size):
+    batches = even_batches(count, size, shuffle=True)
+    assert sorted(position for batch in batches for position in batch) == list(range(count))
+    assert all(min(count, 2) <= len(batch) <= size for batch in batches)
+
+
+def test_streams_are_seeded_and_never_in_file_order(dataset):
+    rows = dataset.split("test")
+    first, again, other = (POOLED.streams(rows, seed)[0].seen.index.tolist() for seed in (0, 0, 1))
+    assert first == again != other and sorted(first) == rows.index.tolist() != first
+    for stream in Protocol("timed", by_camera=True, order="time", share=0.5).streams(rows, 0):
+        assert stream.seen["time"].is_monotonic_increasing and set(stream.scored["camera"]) == {stream.name}
+        assert len(stream.seen) == round(len(stream.scored) / 2)
+
+
+def test_a_nan_loss_is_reported_and_never_scored(dataset, models):
+    run, source = (evaluate(dataset, models["simclr"], method) for method in (Fragile(2), Source()))
+    assert run.diverged and run.predictions["prediction"].isna().all() and np.isnan(run.scores["accuracy"])
+    assert difference([run], [source]).verdict == "diverged"
+    assert evaluate(dataset, models["simclr"], METHODS["shot"](lr=1e30, epochs=2)).diverged
+
+
+def test_tuning_reads_only_validation_photos_and_flags_an_edge(dataset, models):
+    without_test = dataset.keeping(dataset.split("val"))
+    tuning = tune(without_test, models["simclr"], Fragile(), PER_CAMERA)
+    assert tuning.best == Fragile(0) and tuning.edges == ["strength"]
+    assert tuning.candidates["macro_f1"].isna().tolist() == [True, False, False]
+    assert tune(without_test, models["simclr"], Fragile(), POOLED, {"strength": (-1, 0, 1)}).edges == []
+    with pytest.raises(StudyError, match="no photos in the 'val' split"):
+        tune(dataset.keeping(dataset.split("test")), models["simclr"], Fragile(), POOLED)
+
+
+def test_the_oracle_stops_at_the_best_step_and_owns_up_to_its_labels(dataset, models):
+    run, source = (
+        evaluate(dataset, models["simclr"], Fragile(1), watch=1),
+        evaluate(dataset, models["simclr"], Source()),
+    )
+    assert run.oracle().scores == source.scores != run.scores
+    assert (run.labels_used, run.oracle().labels_used) == (0, len(run.predictions))
+
+
+def test_intervals_resample_whole_cameras_in_pairs(dataset, models):
+    base = evaluate(dataset, models["simclr"], Source())
+    photos = base.predictions
+
+    def right_where(mask):
+        return replace(base, predictions=photos.assign(prediction=photos["label"].where(mask, photos["label"] + 1)))
+
+    never, everywhere = right_where(photos["label"] < 0), right_where(photos["label"] >= 0)
+    one_camera = right_where(photos["camera"] == photos["camera"].iloc[0])
+    assert difference([base], [base]) == (0, 0, 0)
+    assert difference([everywhere], [never]).verdict == "helps" and difference([never], [everywhere]).verdict == "harms"
+    assert difference([one_camera], [never], "accuracy").verdict == "unclear"
+    assert difference([one_camera], [never], "accuracy", unit="path").verdict == "helps"
+    assert difference([everywhere, never], [never, never], "accuracy") == (0.5, 0.5, 0.5)
+
+
+def test_a_stored_result_lasts_only_while_its_code_and_settings_do(dataset, models, tmp_path):
+    cell = (
+        "@dataclass(frozen=True)\nclass Mine(Method):\n    name = 'mine'\n"
+        "    def predict(self, state, photos):\n        return pick(len(photos))\n"
+        "def pick(count):\n    return torch.eye(7)[[CHOICE + {offset}] * count]\n"
+    )
+
+    def run(choice, offset):
+        namespace = {"__name__": "__main__", "dataclass": dataclass, "Method": Method, "torch": torch, "CHOICE": choice}
+        exec(cell.format(offset=offset), namespace)
+        result = evaluate(replace(dataset, cache=tmp_path), models["simclr"], namespace["Mine"]())
+        return result.predictions["prediction"].iloc[0], len(list((tmp_path / "streams").iterdir()))
+
+    assert [run(0, 1), run(0, 1), run(0, 2), run(3, 2)] == [(1, 1), (1, 1), (2, 2), (5, 3)]
+    assert fingerprint(Fragile(0)) != fingerprint(Fragile(1))
+
+
+def test_a_wrongly_shaped_prediction_names_the_method(dataset, models):
+    class Careless(Method):
+        name = "careless"
+
+        def predict(self, state, photos):
+            return torch.zeros(len(photos))
+
+    with pytest.raises(StudyError, match="careless predicted shape"):
+        evaluate(dataset, models["simclr"], Careless())
+
+
+def test_spread_and_calibration():
+    assert diagnosis.effective_classes(pd.Series([3, 3, 5, 5])) == pytest.approx(2)
+    assert diagnosis.calibration_error(
+        pd.DataFrame({"confidence": [0.9] * 20, "right": [True, False] * 10})
+    ) == pytest.approx(0.4)
+
+
+def test_alignment_rescues_the_two_moons(tmp_path):
+    means = two_moons(10, 2500, tmp_path).scores().groupby("method")["best"].mean()
+    assert means["source"] < 0.55 and means["tttpp"] > means["ttt"] + 0.05

@@ -1,0 +1,147 @@
+"""The contract that every method keeps, and that each gradient method does what it says."""
+
+import copy
+import io
+from dataclasses import fields, replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from ttt_utils.data.corruptions import corrupted
+from ttt_utils.device import seeded
+from ttt_utils.evaluation.adaptation import prepare
+from ttt_utils.evaluation.evaluate import evaluate
+from ttt_utils.evaluation.protocols import PER_CAMERA, POOLED, Protocol
+from ttt_utils.methods import METHODS, Source, State
+from ttt_utils.models.shared_pass import shared_pass
+
+QUICK = {"epochs": 4, "batch_size": 8, "queue": 16, "copies": 4, "steps": 2, "fisher_photos": 32, "lr": 1e-3}
+
+
+def quick(name):
+    kind = METHODS[name]
+    return kind(**{field.name: min(field.default, QUICK[field.name]) for field in fields(kind) if field.name in QUICK})
+
+
+def fresh_state(data, model, method):
+    prepared = prepare(data, model, method)
+    shared = shared_pass(model, data.photos(data.split("test")), data.cache)
+    return State(model.load(), load_file(prepared) if prepared else {}, shared)
+
+
+@pytest.fixture
+def small(dataset):
+    """Two test cameras, and a third that has one photo."""
+    cameras = [rows for _, rows in dataset.split("test").groupby("camera")]
+    return dataset.keeping(pd.concat([cameras[0].head(17), cameras[1].head(9), cameras[2].head(1)]))
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_contract(name, small, models, tmp_path):
+    method = quick(name)
+    model, answer = models[method.needs], ["prediction", "confidence"]
+    stored = model.path.read_bytes()
+
+    def run(data, cache, protocol=PER_CAMERA, **options):
+        return evaluate(replace(data, cache=tmp_path / cache), model, method, protocol, **options)
+
+    first = run(small, "first")
+    assert not first.diverged, "a camera with one photo is a batch of one"
+    assert first.predictions["path"].tolist() == small.catalog["path"].tolist()
+
+    shuffled = small.catalog.assign(label=np.random.default_rng(0).permutation(small.catalog["label"]))
+    assert run(replace(small, catalog=shuffled), "blind").predictions[answer].equals(first.predictions[answer])
+    assert run(small, "watched", watch=1).predictions[answer].equals(first.predictions[answer])
+    torch.manual_seed(123)
+    assert run(small, "again").predictions.equals(first.predictions)
+    assert model.path.read_bytes() == stored
+
+    # Nothing leaks from one stream's model into the next.
+    if not method.episodic:
+        second = small.keeping(small.catalog.iloc[17:26])
+        alone = run(second, "alone").predictions
+        assert alone["prediction"].equals(first.predictions.loc[alone.index, "prediction"])
+        np.testing.assert_allclose(alone["confidence"], first.predictions.loc[alone.index, "confidence"], atol=0.02)
+    assert not run(small, "unadapted", Protocol("none", by_camera=False, share=0)).diverged
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_predict_follows_its_input_and_changes_nothing(name, small, models):
+    method = quick(name)
+    state, photos = fresh_state(small, models[method.needs], method), small.photos(small.catalog)
+    with seeded(0):
+        list(method.adapt(state, photos))
+    weights, order = copy.deepcopy(state.model.state_dict()), np.arange(len(photos))[::-1].copy()
+    with torch.no_grad():
+        forwards, backwards, none = (method.predict(state, some) for some in (photos, photos[order], photos[:0]))
+    torch.testing.assert_close(backwards, forwards[order], atol=0.02, rtol=0)
+    torch.testing.assert_close(forwards.sum(1), torch.ones(len(photos)))
+    assert none.shape == (0, len(small.classes))
+    torch.testing.assert_close(state.model.state_dict(), weights, atol=0, rtol=0)
+    torch.save(state, io.BytesIO())
+
+
+@pytest.mark.parametrize("name", ["eata", "sar"])
+def test_no_step_is_taken_when_no_photo_is_reliable(name, small, models):
+    method = quick(name)
+    state = fresh_state(small, models["simclr"], method)
+    torch.nn.init.zeros_(state.model.classifier.weight)
+    weights = copy.deepcopy(state.model.state_dict())
+    assert all(log == {"kept": 0} for log in method.adapt(state, small.photos(small.catalog)))
+    torch.testing.assert_close(state.model.state_dict(), weights, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("name", "moves"),
+    [("tent", "bn"), ("eata", "bn"), ("shot", "encoder"), ("tttpp", "encoder"), ("ttt-online", ""), ("ttt", None)],
+)
+def test_only_the_papers_parameters_move(name, moves, small, models):
+    method = quick(name)
+    state = fresh_state(small, models[method.needs], method)
+    before = copy.deepcopy(dict(state.model.named_parameters()))
+    with seeded(0):
+        list(method.adapt(state, small.photos(small.catalog)))
+    moved = {key for key, value in state.model.named_parameters() if not torch.equal(value, before[key])}
+    assert bool(moved) == (moves is not None)
+    assert not any(key.startswith("classifier") for key in moved)
+    if moves:
+        assert all(key.startswith("encoder") and (moves != "bn" or before[key].ndim == 1) for key in moved)
+    else:
+        assert not any(key.startswith("encoder.layer4") for key in moved)
+
+
+def test_tent_at_learning_rate_zero_is_batch_statistics(dataset, models):
+    tent, bn = (evaluate(dataset, models["simclr"], method) for method in (METHODS["tent"](lr=0), METHODS["bn"]()))
+    assert tent.predictions.equals(bn.predictions)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("tent", {"lr": 1e-2, "batch_size": 32}),
+        ("eata", {"lr": 2e-2, "batch_size": 32, "redundancy": 1.0, "fisher_weight": 1.0}),
+        ("sar", {"lr": 2e-2, "batch_size": 32, "reset_below": 0.0}),
+        ("shot", {"lr": 1e-3, "epochs": 4}),
+        ("shot-partial", {"lr": 1e-3, "epochs": 4}),
+        ("tttpp", {"lr": 3e-4, "epochs": 8, "batch_size": 64, "queue": 128}),
+        ("ttt-online", {"lr": 1e-3, "copies": 8}),
+        ("ttt", {"lr": 1e-3, "copies": 8, "steps": 5}),
+    ],
+)
+def test_gradient_steps_lower_the_loss_and_help_on_a_shift_that_suits_them(name, settings, dataset, models):
+    # The training cameras' own photos under a sensor fault: only the looks have changed.
+    data = corrupted(dataset, "train", "grain", 4)
+    if name == "ttt":
+        data = data.keeping(data.catalog.iloc[::4])
+    method = METHODS[name](**settings)
+    source, still, adapted = (
+        evaluate(data, models[method.needs], candidate, POOLED, "train")
+        for candidate in (Source(), replace(method, lr=0.0), method)
+    )
+    later = slice(len(adapted.trace) // 2, None)
+    print(name, [run.scores["accuracy"] for run in (source, still, adapted)])
+    assert adapted.trace["loss"][later].mean() < still.trace["loss"][later].mean()
+    assert adapted.scores["accuracy"] > max(source.scores["accuracy"], still.scores["accuracy"])

@@ -1,0 +1,216 @@
+"""The study as its users run it: every notebook through papermill, then the stored record and the report."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import nbformat
+import pandas as pd
+import pytest
+from pypdf import PdfReader
+
+from ttt_utils.methods import METHODS
+from ttt_utils.metrics import scores
+from ttt_utils.models.checkpoint import Checkpoint
+from ttt_utils.study.locations import NOTEBOOKS
+from ttt_utils.study.record import COLUMNS
+
+ODD_NAME = "<b>$é_#*@x$ | y"
+SMALL = """
+extends: demo
+epochs: 6
+simulation: {train_cameras: 12, val_cameras: 2, test_cameras: 4, photos_per_camera: 40}
+tuning:
+  shot: {epochs: 1}
+  shot-partial: {epochs: 1, lr: 1e30}
+  tttpp: {epochs: 4, lr: [1e-4, 1e-3]}
+  ttt: {steps: 1, copies: 2, lr: 1e-3}
+  ttt-online: {copies: 2, lr: 1e-4}
+diagnostic_photos: 5
+control: {methods: null, corruptions: [grain], episodic_photos: 10, moons_steps: 50}
+"""
+
+
+def command(program, *arguments, cwd=None):
+    return subprocess.run(
+        [sys.executable, "-m", program, *map(str, arguments)], capture_output=True, text=True, cwd=cwd
+    )
+
+
+def study(*arguments, cwd=None):
+    return command("ttt_utils", *arguments, cwd=cwd)
+
+
+def notes(out, number):
+    return json.loads(next(out.glob(f"record/{number}*/record.json")).read_text())["notes"]
+
+
+@pytest.fixture(scope="module")
+def arguments(tmp_path_factory):
+    from ttt_utils.data.simulator import simulate
+    from ttt_utils.study.profile import load_settings
+
+    home = tmp_path_factory.mktemp("study")
+    (profile := home / "small.yaml").write_text(SMALL + f"methods: {', '.join(METHODS)}\ncache: {home / 'cache'}\n")
+    data = simulate(load_settings(str(profile)).simulated(), home)
+    (data / "categories.csv").write_text((data / "categories.csv").read_text().replace("deer", ODD_NAME))
+    return "--profile", profile, "--data", data
+
+
+@pytest.fixture(scope="module")
+def out(arguments, tmp_path_factory):
+    out = tmp_path_factory.mktemp("a {run}")
+    done = study("run", *arguments, "--out", out)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.splitlines()[-1] == str(out / "report.pdf")
+    return out
+
+
+@pytest.fixture
+def copy(out, tmp_path):
+    return shutil.copytree(out, tmp_path / "copy")
+
+
+def test_notebooks_are_clean_and_have_one_parameters_cell():
+    for path in NOTEBOOKS.glob("*.ipynb"):
+        cells = nbformat.read(path, as_version=4).cells
+        assert sum("parameters" in cell.metadata.get("tags", ()) for cell in cells) == 1
+        assert not any(cell.get("outputs") for cell in cells)
+
+
+def test_every_notebook_ran_without_warnings(out):
+    assert sorted(path.name for path in out.glob("notebooks/*")) == sorted(
+        path.name for path in NOTEBOOKS.glob("*.ipynb")
+    )
+    for path in out.glob("notebooks/*"):
+        outputs = [output for cell in nbformat.read(path, as_version=4).cells for output in cell.get("outputs", ())]
+        assert [output for output in outputs if output.output_type != "display_data"] == []
+
+
+def test_every_score_follows_from_its_predictions(out):
+    results = pd.read_csv(out / "results.csv")
+    assert list(results) == COLUMNS and not results["predictions"].duplicated().any()
+    for row in results.itertuples():
+        photos = pd.read_parquet(out / row.predictions)
+        assert len(photos) == row.photos and {"path", "camera"} <= set(photos)
+        if row.method == "shot-partial":
+            assert photos["prediction"].isna().any() and pd.isna(row.accuracy) and pd.isna(row.macro_f1)
+        else:
+            expected = scores(photos["label"].to_numpy(), photos["prediction"].to_numpy(int))
+            assert {"accuracy": row.accuracy, "macro_f1": row.macro_f1} == pytest.approx(expected)
+    headline = results[results["notebook"].str.startswith("05") & results["variant"].isna()]
+    assert headline.groupby("protocol")["method"].agg(set).tolist() == [set(METHODS)] * 2
+    assert headline["photos"].nunique() == 1 and headline.query("method == 'source'")["accuracy"].min() > 2 / 7
+    assert set(headline.query("labels_used > 0")["method"]) == {"label-shift"}
+    assert (results.query("variant == 'oracle'")["labels_used"] > 0).all()
+
+
+def test_the_notebooks_record_what_they_should(out):
+    unseen = notes(out, "01")["median_unseen"]
+    assert unseen["species"] > unseen["chance"]
+    stems = notes(out, "02")
+    assert stems["gib"] == pytest.approx({"CIFAR": 298, "ImageNet": 20.6}, rel=0.01)
+    assert stems["count_error"] < 0.02 and stems["remap_is_exact"]
+    for losses in (notes(out, "03")["class_loss"]["supervised"], notes(out, "03")["contrastive_loss"]):
+        assert losses[-1] < losses[0]
+    assert min(notes(out, "04")["oracle_gain"].values()) >= 0
+    assert notes(out, "04")["gain"] == notes(out, "05")["gains"]["pooled"]["tttpp"]
+    assert notes(out, "05")["pretext"]["id_test"]["rotation_accuracy"] > 0.25
+    assert notes(out, "06")["effects"]["source"]["corrupted"] == 0 and notes(out, "06")["diverged"] == ["shot-partial"]
+    assert len(notes(out, "08")["claims"]) == 7 and notes(out, "08")["gains"]["bn"]["value"] > 0
+
+
+def test_the_models_folder_stands_alone(copy):
+    manifest = json.loads((copy / "models" / "manifest.json").read_text())
+    assert set(manifest["models"]) == {path.name for path in copy.glob("models/*.safetensors")}
+    checkpoint = next(name for name, entry in manifest["models"].items() if "recipe" in entry)
+    assert ODD_NAME in Checkpoint(copy / "models" / checkpoint).load().spec.classes
+    assert "tttpp" in {entry.get("prepared_for") for entry in manifest["models"].values()}
+    assert len(manifest["tuned"]["05_baseline_comparison/tent/pooled"]["validation"]) == 4
+
+
+def test_the_report_is_rebuilt_without_models_and_shows_no_code(copy):
+    shutil.rmtree(copy / "models")
+    (copy / "report.pdf").unlink()
+    assert study("report", copy).returncode == 0
+    pages = [page.extract_text() for page in PdfReader(copy / "report.pdf").pages]
+    assert all("SIMULATED DATA" in page for page in pages)
+    text, html = " ".join(pages), (copy / "report.html").read_text()
+    assert all(wanted in text for wanted in ("±", "Δ", ODD_NAME, "diverged")) and "import " not in text
+    assert "&lt;b&gt;$é_#*@x$ | y" in html and "SIMULATED DATA" in html and "study.finish" not in html
+
+
+def test_a_rerun_reuses_everything_and_other_settings_never_mix(arguments, copy):
+    cache = arguments[1].with_name("cache")
+    before, results = set(cache.rglob("*")), (copy / "results.csv").read_text()
+    assert study("run", "5", *arguments, "--out", copy).returncode == 0
+    assert set(cache.rglob("*")) == before and (copy / "results.csv").read_text() == results
+    done = study("run", "05", *arguments, "--out", copy, "-p", "methods", "bn", "-p", "show_photos", "false")
+    assert "Left out" in done.stderr and set(pd.read_csv(copy / "results.csv")["method"]) == {"source", "bn"}
+
+
+def test_a_failed_notebook_keeps_its_output_and_leaves_no_report(arguments, copy, tmp_path):
+    import torch
+
+    torch.save({"conv1.weight": torch.zeros(64, 3, 3, 3)}, tmp_path / "other.pth")
+    done = study("run", "03", *arguments, "--out", copy, "-p", "weights", tmp_path / "other.pth")
+    assert done.returncode == 1 and len(done.stderr.splitlines()) == 1 and "does not fit this model" in done.stderr
+    assert (
+        not list(copy.glob("report.*")) and not pd.read_csv(copy / "results.csv")["notebook"].str.startswith("03").any()
+    )
+    assert "SIMULATED DATA" in (copy / "notebooks" / "03_joint_training.ipynb").read_text()
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["run", "--profile", "dmeo"], "Did you mean 'demo'"),
+        (["run", "99"], "Unknown notebook"),
+        (["run", "--data", "nowhere"], "no data folder"),
+        (["data", "cct"], "Unknown data set"),
+        (["report", "nowhere"], "holds no run"),
+        (["run", "-p", "seeds"], "expected 2 arguments"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_spares_the_last_report(words, message, tmp_path):
+    (tmp_path / "report.pdf").touch()
+    done = study(*words, *(["--out", tmp_path] if words[0] == "run" else []), cwd=tmp_path)
+    assert done.returncode == 1 and len(done.stderr.splitlines()) == 1 and message in done.stderr
+    assert (tmp_path / "report.pdf").exists()
+
+
+def test_plain_papermill_builds_what_it_needs_and_refuses_a_misspelling(arguments, tmp_path):
+    words = [
+        NOTEBOOKS / "04_tttpp_adaptation.ipynb",
+        tmp_path / "done.ipynb",
+        "-p",
+        "profile",
+        arguments[1],
+        "-p",
+        "out",
+        tmp_path,
+    ]
+    assert command("papermill", *words, "-p", "epochs", 1).returncode == 0
+    assert "tttpp" in set(pd.read_csv(tmp_path / "results.csv")["method"])
+    assert "Did you mean 'epochs'" in command("papermill", *words, "-p", "epoch", 1).stderr
+
+
+def test_the_cifar100_profile_runs_on_generated_data(generated_cifar, imagecorruptions, tmp_path):
+    parameters = {
+        "epochs": 1,
+        "joint.epochs": 1,
+        "methods": "tttpp,ttt",
+        "tuning.tttpp.epochs": 4,
+        "tuning.ttt.lr": 1e-3,
+    }
+    parameters |= {
+        "control": "{corruptions: [snow], tuned_on: [snow], severity: 1, moons_steps: 5, episodic_photos: 3}"
+    }
+    words = [word for name, value in parameters.items() for word in ("-p", name, value)]
+    done = study("run", "--profile", "cifar100", "--data", generated_cifar, "--out", tmp_path, *words)
+    assert done.returncode == 0, done.stderr
+    results = pd.read_csv(tmp_path / "results.csv")
+    assert set(results["shift"]) == {"clean", "snow"} and "alignment only, 128x16" in set(results["variant"])
+    assert "38.3" in Path(tmp_path / "report.html").read_text()
