@@ -10,13 +10,16 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from ttt_utils.data.cifar import load_cifar
 from ttt_utils.data.corruptions import corrupted
 from ttt_utils.device import seeded
 from ttt_utils.evaluation.adaptation import prepare
 from ttt_utils.evaluation.evaluate import evaluate
 from ttt_utils.evaluation.protocols import PER_CAMERA, POOLED, Protocol
 from ttt_utils.methods import METHODS, Source, State
+from ttt_utils.models.backbone import Architecture
 from ttt_utils.models.shared_pass import shared_pass
+from ttt_utils.models.training import Recipe, train
 
 QUICK = {"epochs": 4, "batch_size": 8, "queue": 16, "copies": 4, "steps": 2, "fisher_photos": 32, "lr": 1e-3}
 
@@ -124,24 +127,45 @@ def test_tent_at_learning_rate_zero_is_batch_statistics(dataset, models):
         ("tent", {"lr": 1e-2, "batch_size": 32}),
         ("eata", {"lr": 2e-2, "batch_size": 32, "redundancy": 1.0, "fisher_weight": 1.0}),
         ("sar", {"lr": 2e-2, "batch_size": 32, "reset_below": 0.0}),
-        ("shot", {"lr": 1e-3, "epochs": 4}),
+        ("shot", {"lr": 1e-3, "epochs": 10, "batch_size": 32}),
         ("shot-partial", {"lr": 1e-3, "epochs": 4}),
         ("tttpp", {"lr": 3e-4, "epochs": 8, "batch_size": 64, "queue": 128}),
-        ("ttt-online", {"lr": 1e-3, "copies": 8}),
-        ("ttt", {"lr": 1e-3, "copies": 8, "steps": 5}),
     ],
 )
-def test_gradient_steps_lower_the_loss_and_help_on_a_shift_that_suits_them(name, settings, dataset, models):
-    # The training cameras' own photos under a sensor fault: only the looks have changed.
+def test_gradient_steps_help_when_only_the_looks_shift(name, settings, dataset, models):
+    # The training cameras' own photos under a sensor fault; equally many of each class, as SHOT assumes.
     data = corrupted(dataset, "train", "grain", 4)
-    if name == "ttt":
-        data = data.keeping(data.catalog.iloc[::4])
-    method = METHODS[name](**settings)
+    if name == "shot":
+        data = data.keeping(data.catalog.groupby("label").head(data.catalog["label"].value_counts().min()))
+    assert_learning_helps(data, models["simclr"], METHODS[name](**settings), "train")
+
+
+@pytest.fixture(scope="module")
+def glyphs(tmp_path_factory):
+    """Shapes whose class and rotation show in the same pixels. In a camera's scene, the horizon gives rotation away."""
+    folder, rng = tmp_path_factory.mktemp("glyphs"), np.random.default_rng(0)
+    shapes = np.pad(rng.integers(2, size=(6, 4, 4, 1)).repeat(5, 1).repeat(5, 2), ((0, 0), (6, 6), (6, 6), (0, 0)))
+    for part, count in (("train", 900), ("test", 160)):
+        labels = rng.integers(6, size=count)
+        moved = np.stack([np.roll(shapes[label], rng.integers(-4, 5, 2), (0, 1)) for label in labels])
+        images = 90 + 60 * moved + rng.normal(0, 3, (count, 32, 32, 3))
+        np.savez(folder / f"{part}.npz", images=images.astype(np.uint8), labels=labels, classes=list("abcdef"))
+    return load_cifar(folder, folder)
+
+
+@pytest.mark.parametrize("name", ["ttt", "ttt-online"])
+def test_rotation_steps_help_when_the_two_tasks_share_features(name, glyphs):
+    model = train(glyphs, Architecture("resnet10_slim", norm="group"), Recipe("rotation", 10, lr=3e-3, keep="last"), 0)
+    method = METHODS[name](copies=8, lr=3e-3 if name == "ttt" else 1e-3)
+    assert_learning_helps(corrupted(glyphs, "test", "grain", 4), model, method, "test")
+
+
+def assert_learning_helps(data, model, method, split):
+    """The method lowers its own loss, and beats both no adaptation and itself at learning rate 0."""
     source, still, adapted = (
-        evaluate(data, models[method.needs], candidate, POOLED, "train")
-        for candidate in (Source(), replace(method, lr=0.0), method)
+        evaluate(data, model, candidate, POOLED, split) for candidate in (Source(), replace(method, lr=0.0), method)
     )
     later = slice(len(adapted.trace) // 2, None)
-    print(name, [run.scores["accuracy"] for run in (source, still, adapted)])
+    print(method.name, [run.scores["accuracy"] for run in (source, still, adapted)])
     assert adapted.trace["loss"][later].mean() < still.trace["loss"][later].mean()
     assert adapted.scores["accuracy"] > max(source.scores["accuracy"], still.scores["accuracy"])

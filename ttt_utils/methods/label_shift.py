@@ -1,8 +1,8 @@
 """Label-shift EM: calibrate the model, estimate the stream's class prior, and reweight the predictions by it.
 
 Calibration is bias-corrected temperature scaling on `id_val` (on `val` where there is none). Deviations: the
-biases have a unit Gaussian prior, since a small calibration set misses classes; `pseudo_photos` of the source
-prior steady the estimate on a small camera.
+biases and the log-temperature have unit Gaussian priors, since a small calibration set misses classes;
+`pseudo_photos` of the source prior steady the estimate on a small camera.
 """
 
 from collections.abc import Iterator

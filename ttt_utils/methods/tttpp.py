@@ -1,9 +1,12 @@
 """TTT++: keep training the encoder on the contrastive task, while its feature moments stay near the source's.
 
 Deviations: the last iterate is reported and the learning rate is constant, where the authors' code stops and
-decays on test error; the queue is read before it is written, so no batch counts twice; both feature spaces
+decays on test error; the queue is read before it is written, so the current batch counts once; both feature spaces
 share one forward pass; with fewer than three queues' worth of source photos, the queue shrinks to a third
 of them.
+
+As in their code, a stream shorter than the queue fills it with repeats, and until it is full one batch is held
+to a noise level measured on a whole queue. So alignment pulls harder on a small camera than on a pooled stream.
 """
 
 from collections.abc import Iterator

@@ -27,7 +27,7 @@ def _slim_resnet(depth: int) -> ResNet:
     # "deep" is the only stem whose width timm lets us set; its three convolutions then give way to one.
     block: Any = BasicBlock  # timm annotates this argument as an instance
     model: Any = ResNet(
-        BasicBlock,
+        block,
         (depth,) * 4,
         0,
         channels=(16, 32, 64, 128),

@@ -7,7 +7,7 @@ height: 32
 width: 32
 epochs: 30
 training: {optimiser: sgd, lr: 0.1, weight_decay: 5.0e-4, batch_size: 128, views: shift}
-joint: {epochs: 30, views: simclr}
+joint: {epochs: 60, views: simclr}
 rotation_norm: group
 methods: [source, bn, tent, shot, tttpp, ttt, ttt-online, eata, sar, lame, t3a, label-shift]
 protocols: [pooled]
@@ -15,6 +15,6 @@ tuning:
   bn: {batch_size: 200}
   tent: {batch_size: 200}
   shot: {epochs: 5}
-  tttpp: {epochs: 15, lr: [3.0e-4, 1.0e-3, 3.0e-3, 1.0e-2]}
+  tttpp: {epochs: 30, lr: [1.0e-3, 3.0e-3, 1.0e-2, 3.0e-2]}
 control:
   queue_ablation: [[64, 1], [64, 4], [64, 16], [256, 1], [256, 4]]
