@@ -121,23 +121,10 @@ def test_tent_at_learning_rate_zero_is_batch_statistics(dataset, models):
     assert tent.predictions.equals(bn.predictions)
 
 
-@pytest.mark.parametrize(
-    ("name", "settings"),
-    [
-        ("tent", {"lr": 1e-2, "batch_size": 32}),
-        ("eata", {"lr": 2e-2, "batch_size": 32, "redundancy": 1.0, "fisher_weight": 1.0}),
-        ("sar", {"lr": 2e-2, "batch_size": 32, "reset_below": 0.0}),
-        ("shot", {"lr": 1e-3, "epochs": 10, "batch_size": 32}),
-        ("shot-partial", {"lr": 1e-3, "epochs": 4}),
-        ("tttpp", {"lr": 3e-4, "epochs": 8, "batch_size": 64, "queue": 128}),
-    ],
-)
-def test_gradient_steps_help_when_only_the_looks_shift(name, settings, dataset, models):
-    # The training cameras' own photos under a sensor fault; equally many of each class, as SHOT assumes.
-    data = corrupted(dataset, "train", "grain", 4)
-    if name == "shot":
-        data = data.keeping(data.catalog.groupby("label").head(data.catalog["label"].value_counts().min()))
-    assert_learning_helps(data, models["simclr"], METHODS[name](**settings), "train")
+def test_tttpp_helps_when_only_the_looks_shift(dataset, models):
+    # The training cameras' own photos under a sensor fault.
+    method = METHODS["tttpp"](lr=3e-4, epochs=8, batch_size=64, queue=128)
+    assert_learning_helps(corrupted(dataset, "train", "grain", 4), models["simclr"], method, "train")
 
 
 @pytest.fixture(scope="module")
@@ -145,7 +132,7 @@ def glyphs(tmp_path_factory):
     """Shapes whose class and rotation show in the same pixels. In a camera's scene, the horizon gives rotation away."""
     folder, rng = tmp_path_factory.mktemp("glyphs"), np.random.default_rng(0)
     shapes = np.pad(rng.integers(2, size=(6, 4, 4, 1)).repeat(5, 1).repeat(5, 2), ((0, 0), (6, 6), (6, 6), (0, 0)))
-    for part, count in (("train", 900), ("test", 160)):
+    for part, count in (("train", 900), ("test", 4000)):
         labels = rng.integers(6, size=count)
         moved = np.stack([np.roll(shapes[label], rng.integers(-4, 5, 2), (0, 1)) for label in labels])
         images = 90 + 60 * moved + rng.normal(0, 3, (count, 32, 32, 3))
@@ -157,7 +144,23 @@ def glyphs(tmp_path_factory):
 def test_rotation_steps_help_when_the_two_tasks_share_features(name, glyphs):
     model = train(glyphs, Architecture("resnet10_slim", norm="group"), Recipe("rotation", 10, lr=3e-3, keep="last"), 0)
     method = METHODS[name](copies=8, lr=3e-3 if name == "ttt" else 1e-3)
-    assert_learning_helps(corrupted(glyphs, "test", "grain", 4), model, method, "test")
+    noisy = corrupted(glyphs, "test", "grain", 4)
+    assert_learning_helps(noisy.keeping(noisy.catalog.head(160)), model, method, "test")
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("tent", {"lr": 1e-2}),
+        ("eata", {"lr": 2e-2, "redundancy": 1.0, "fisher_weight": 1.0}),
+        ("sar", {"lr": 2e-2, "reset_below": 0.0}),
+        ("shot", {"epochs": 5}),
+        ("shot-partial", {"epochs": 5}),
+    ],
+)
+def test_entropy_steps_help_on_a_long_balanced_stream(name, settings, glyphs):
+    model = train(glyphs, Architecture("resnet10_slim"), Recipe("simclr", 4, lr=3e-3, keep="last"), 0)
+    assert_learning_helps(corrupted(glyphs, "test", "grain", 5), model, METHODS[name](**settings), "test")
 
 
 def assert_learning_helps(data, model, method, split):
