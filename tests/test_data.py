@@ -88,6 +88,13 @@ def test_a_changed_photo_is_decoded_again(tiny, tmp_path):
     assert np.flatnonzero(changed).tolist() == [3]
 
 
+def test_gaps_in_the_class_ids_make_no_classes(tiny):
+    _, clean, classes, _ = iwildcam.read(tiny)
+    edit(tiny, lambda table: table.assign(y=table["y"].astype(int) * 1000))
+    pd.DataFrame({"y": np.arange(len(classes)) * 1000, "name": classes}).to_csv(tiny / "categories.csv", index=False)
+    assert iwildcam.read(tiny)[1].equals(clean) and iwildcam.read(tiny)[2] == classes
+
+
 def test_a_table_as_a_spreadsheet_saves_it_reads_the_same(tiny):
     clean = iwildcam.read(tiny)[1]
     edit(

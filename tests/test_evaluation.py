@@ -64,6 +64,7 @@ def test_a_nan_loss_is_reported_and_never_scored(dataset, models):
     run, source = (evaluate(dataset, models["simclr"], method) for method in (Fragile(2), Source()))
     assert run.diverged and run.predictions["prediction"].isna().all() and np.isnan(run.scores["accuracy"])
     assert difference([run], [source]).verdict == "diverged"
+    assert evaluate(dataset, models["simclr"], Fragile(2), watch=1).oracle().diverged
     assert evaluate(dataset, models["simclr"], METHODS["shot"](lr=1e30, epochs=2)).diverged
 
 
@@ -96,6 +97,8 @@ def test_intervals_resample_whole_cameras_in_pairs(dataset, models):
     never, everywhere = right_where(photos["label"] < 0), right_where(photos["label"] >= 0)
     one_camera = right_where(photos["camera"] == photos["camera"].iloc[0])
     assert difference([base], [base]) == (0, 0, 0)
+    alone = photos[photos["camera"] == photos["camera"].iloc[0]]
+    assert difference([everywhere.on(alone)], [never.on(alone)]).verdict == "unclear"
     assert difference([everywhere], [never]).verdict == "helps" and difference([never], [everywhere]).verdict == "harms"
     assert difference([one_camera], [never], "accuracy").verdict == "unclear"
     assert difference([one_camera], [never], "accuracy", unit="path").verdict == "helps"

@@ -9,12 +9,15 @@ from pathlib import Path
 import nbformat
 import pandas as pd
 import pytest
+import torch
 from pypdf import PdfReader
 
+from ttt_utils.data.simulator import simulate
 from ttt_utils.methods import METHODS
 from ttt_utils.metrics import scores
 from ttt_utils.models.checkpoint import Checkpoint
 from ttt_utils.study.locations import NOTEBOOKS
+from ttt_utils.study.profile import load_settings
 from ttt_utils.study.record import COLUMNS
 
 ODD_NAME = "<b>$é_#*@x$ | y"
@@ -49,9 +52,6 @@ def notes(out, number):
 
 @pytest.fixture(scope="module")
 def arguments(tmp_path_factory):
-    from ttt_utils.data.simulator import simulate
-    from ttt_utils.study.profile import load_settings
-
     home = tmp_path_factory.mktemp("study")
     (profile := home / "small.yaml").write_text(SMALL + f"methods: {', '.join(METHODS)}\ncache: {home / 'cache'}\n")
     data = simulate(load_settings(str(profile)).simulated(), home)
@@ -151,16 +151,20 @@ def test_a_rerun_reuses_everything_and_other_settings_never_mix(arguments, copy)
     assert "Left out" in done.stderr and set(pd.read_csv(copy / "results.csv")["method"]) == {"source", "bn"}
 
 
-def test_a_failed_notebook_keeps_its_output_and_leaves_no_report(arguments, copy, tmp_path):
-    import torch
-
-    torch.save({"conv1.weight": torch.zeros(64, 3, 3, 3)}, tmp_path / "other.pth")
-    done = study("run", "03", *arguments, "--out", copy, "-p", "weights", tmp_path / "other.pth")
-    assert done.returncode == 1 and len(done.stderr.splitlines()) == 1 and "does not fit this model" in done.stderr
-    assert (
-        not list(copy.glob("report.*")) and not pd.read_csv(copy / "results.csv")["notebook"].str.startswith("03").any()
-    )
+def test_a_failed_notebook_keeps_its_output_and_leaves_no_report(arguments, copy):
+    done = study("run", "03", *arguments, "--out", copy, "-p", "training", "{optimiser: sgd, lr: 1e30}")
+    assert done.returncode == 1 and len(done.stderr.splitlines()) == 1 and "turned NaN" in done.stderr
+    assert not list(copy.glob("report.*")) and "03_joint" not in (copy / "results.csv").read_text()
     assert "SIMULATED DATA" in (copy / "notebooks" / "03_joint_training.ipynb").read_text()
+    assert "03_joint_training" in study("report", copy).stderr
+
+
+def test_a_renamed_notebook_gets_its_own_chapter(arguments, copy, tmp_path):
+    notebook = nbformat.read(NOTEBOOKS / "01_data_exploration.ipynb", as_version=4)
+    notebook.cells.append(nbformat.v4.new_markdown_cell("My own words"))
+    nbformat.write(notebook, tmp_path / "mine.ipynb")
+    assert study("run", tmp_path / "mine.ipynb", *arguments, "--out", copy).returncode == 0
+    assert "My own words" in (copy / "report.html").read_text()
 
 
 @pytest.mark.parametrize(
@@ -169,6 +173,7 @@ def test_a_failed_notebook_keeps_its_output_and_leaves_no_report(arguments, copy
         (["run", "--profile", "dmeo"], "Did you mean 'demo'"),
         (["run", "99"], "Unknown notebook"),
         (["run", "--data", "nowhere"], "no data folder"),
+        (["run", "-p", "weights", "other.pth"], "does not fit this model"),
         (["data", "cct"], "Unknown data set"),
         (["report", "nowhere"], "holds no run"),
         (["run", "-p", "seeds"], "expected 2 arguments"),
@@ -176,24 +181,18 @@ def test_a_failed_notebook_keeps_its_output_and_leaves_no_report(arguments, copy
 )
 def test_a_mistake_gets_one_line_and_spares_the_last_report(words, message, tmp_path):
     (tmp_path / "report.pdf").touch()
+    torch.save({"conv1.weight": torch.zeros(64, 3, 3, 3)}, tmp_path / "other.pth")
     done = study(*words, *(["--out", tmp_path] if words[0] == "run" else []), cwd=tmp_path)
     assert done.returncode == 1 and len(done.stderr.splitlines()) == 1 and message in done.stderr
     assert (tmp_path / "report.pdf").exists()
 
 
-def test_plain_papermill_builds_what_it_needs_and_refuses_a_misspelling(arguments, tmp_path):
-    words = [
-        NOTEBOOKS / "04_tttpp_adaptation.ipynb",
-        tmp_path / "done.ipynb",
-        "-p",
-        "profile",
-        arguments[1],
-        "-p",
-        "out",
-        tmp_path,
-    ]
-    assert command("papermill", *words, "-p", "epochs", 1).returncode == 0
-    assert "tttpp" in set(pd.read_csv(tmp_path / "results.csv")["method"])
+def test_plain_papermill_builds_what_it_needs_and_spares_a_finished_run(arguments, copy, tmp_path):
+    words = [NOTEBOOKS / "04_tttpp_adaptation.ipynb", tmp_path / "done.ipynb", "-p", "profile", arguments[1]]
+    results = (copy / "results.csv").read_text()
+    assert command("papermill", *words, "-p", "out", copy, "-p", "epochs", 1).returncode == 0
+    assert "tttpp" in set(pd.read_csv(copy / "by-hand" / "results.csv")["method"])
+    assert (copy / "results.csv").read_text() == results and (copy / "report.pdf").exists()
     assert "Did you mean 'epochs'" in command("papermill", *words, "-p", "epoch", 1).stderr
 
 

@@ -58,7 +58,7 @@ def _manifest(commit: str, source: Path | None, scratch: Path) -> pd.DataFrame:
     elif matches := sorted(source.glob(f"*{commit}*")):
         found = matches[0]
     else:
-        raise StudyError(f"{source} lacks {commit}.tar.gz. Give --from a folder with both archives of {ARCHIVES}.")
+        raise StudyError(f"Give --from a folder with both archives of {ARCHIVES}: {commit} is not in {source}.")
     folder = found if found.is_dir() else unpack(found, scratch / commit)
     manifest = next(folder.glob("**/night_wildlife/manifest.csv"), None)
     if manifest is None:

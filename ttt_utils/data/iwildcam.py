@@ -34,6 +34,8 @@ def wilds_dataset_class() -> Any:
 
 def find_root(folder: Path) -> Path:
     """The folder that holds `metadata.csv`: archives unpack flat or nested."""
+    if folder.is_file():
+        raise StudyError(f"{folder} is a file, not a folder. Unpack an archive with `ttt-study data iwildcam --from`.")
     if not folder.is_dir():
         raise StudyError(f"There is no data folder at {folder}. {_FETCH}")
     for depth in range(3):
@@ -61,21 +63,22 @@ def read(folder: Path) -> tuple[Path, pd.DataFrame, tuple[str, ...], About]:
     names = _class_names(root / "categories.csv")
     labels = _whole_numbers(metadata, table["y"])
     _require(metadata, table["y"], labels.isin(names), "a class that categories.csv lists")
+    # Ids without gaps, which is all that `wilds` opens, keep their numbers.
+    numbers, ids = pd.factorize(labels, sort=True)
     catalog = pd.DataFrame(
         {
             "path": f"{_PHOTOS}/" + table["filename"],
             "camera": _whole_numbers(metadata, table["location_remapped"]).astype(str),
             "sequence": _whole_numbers(metadata, table["sequence_remapped"]),
             "time": times,
-            "label": labels,
+            "label": numbers,
             "split": table["split"],
         }
     ).reset_index(drop=True)
     check_splits(catalog, metadata)
     _check_unseen(catalog, metadata)
     _check_photos(root, catalog["path"])
-    classes = tuple(names.get(label, f"unused {label}") for label in range(labels.max() + 1))
-    return root, catalog, classes, _about(root)
+    return root, catalog, tuple(names[label] for label in ids), _about(root)
 
 
 def write_tables(root: Path, catalog: pd.DataFrame, classes: tuple[str, ...], about: About) -> None:
@@ -111,7 +114,7 @@ def _read_table(path: Path, columns: list[str]) -> pd.DataFrame:
 def _require(path: Path, cells: pd.Series, good: pd.Series, expected: str) -> None:
     if not good.all():
         line = good.idxmin()
-        raise StudyError(f"{path}, line {line}: {cells.name} is '{cells[line]}'. It must be {expected}.")
+        raise StudyError(f"{path}, line {line}: {cells.name} is {cells[line]!r}. It must be {expected}.")
 
 
 def _whole_numbers(path: Path, cells: pd.Series) -> pd.Series:

@@ -33,6 +33,8 @@ def finding(markdown: str) -> None:
 
 def table(frame: pd.DataFrame, caption: str, formats: Mapping[str, str] | None = None) -> None:
     """A named index is shown as columns. `formats` gives format specifications, such as ".1%", by column."""
+    if frame.empty:
+        return
     frame = frame.reset_index() if any(frame.index.names) else frame
     columns = [[_cell(value, (formats or {}).get(name)) for value in frame[name]] for name in frame]
     rules = ["--:" if any(cell.lstrip("+−-")[:1].isdigit() for cell in column) else ":--" for column in columns]

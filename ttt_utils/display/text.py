@@ -32,6 +32,8 @@ def with_interval(interval: tuple[float, float, float]) -> str:
     value, low, high = interval
     if math.isnan(value):
         return "diverged (NaN loss)"
+    if math.isnan(low):
+        return f"{points(value)} (one camera: no interval)"
     return f"{points(value)}{NO_BREAK}({points(low)},{NO_BREAK}{points(high)})"
 
 

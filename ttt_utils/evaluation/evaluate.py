@@ -128,9 +128,8 @@ def _predictions(stream: Stream, result: StreamResult) -> pd.DataFrame:
     table["prediction"] = table["prediction"].mask(table["confidence"].isna())
     if result.watch:
         labels = torch.tensor(table["label"].to_numpy())
-        iterates = [*result.snapshots.values(), *([] if confidence.isnan().any() else [classes])]
-        best = max(iterates, key=lambda iterate: int((iterate == labels).sum()), default=None)
-        table["oracle"] = table["prediction"] if best is None else pd.array(best.numpy(), "Int64")
+        best = max([*result.snapshots.values(), classes], key=lambda iterate: int((iterate == labels).sum()))
+        table["oracle"] = pd.Series(best.numpy(), table.index, "Int64").mask(table["prediction"].isna())
     return table
 
 

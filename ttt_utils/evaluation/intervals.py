@@ -49,5 +49,5 @@ def difference(
 
     gaps = np.mean([resampled(run) - resampled(base) for run, base in zip(runs, baselines, strict=True)], 0)
     # One camera says nothing about how cameras vary.
-    low, high = np.quantile(gaps[1:], [0.025, 0.975]) if len(names) > 1 else (-1, 1)
+    low, high = np.quantile(gaps[1:], [0.025, 0.975]) if len(names) > 1 else (np.nan, np.nan)
     return Interval(float(gaps[0]), float(low), float(high))

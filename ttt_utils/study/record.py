@@ -14,6 +14,7 @@ from ttt_utils.files import atomic, write_json
 FORMAT_VERSION = 1
 KEY = ["model", "method", "variant", "protocol", "shift", "split", "seed"]
 COLUMNS = ["notebook", *KEY, "labels_used", "photos", "accuracy", "macro_f1", "predictions"]
+RUNNING_AS = "TTT_NOTEBOOK"  # set by the runner, so that a renamed copy is recorded under its own name
 REPORTS = ("report.pdf", "report.html")
 
 
@@ -24,6 +25,11 @@ def table_path(notebook: str, kind: str, row: dict[str, Any]) -> str:
 
 def executed_path(out: Path, notebook: str) -> Path:
     return out / "notebooks" / f"{notebook}.ipynb"
+
+
+def writable_folder(out: Path) -> Path:
+    """A folder with a report is a finished run. The runner removes the report first; anyone else writes beside it."""
+    return out / "by-hand" if (out / REPORTS[0]).exists() else out
 
 
 def write_record(out: Path, notebook: str, record: dict[str, Any], tables: dict[str, pd.DataFrame]) -> None:
@@ -39,9 +45,8 @@ def write_record(out: Path, notebook: str, record: dict[str, Any], tables: dict[
         write_json(partial / "record.json", record)
         shutil.rmtree(folder, ignore_errors=True)
     if any(earlier.get(part) != record[part] for part in ("run", "results")):
-        # They show other numbers now. The runner writes both anew; a run in JupyterLab cannot.
+        # It shows other numbers. The runner writes it anew; a run in JupyterLab cannot.
         executed_path(out, notebook).unlink(missing_ok=True)
-        discard_report(out)
     write_json(out / "settings.json", record["run"])
     _join(out)
 

@@ -22,21 +22,24 @@ MARKDOWN = "gfm+tex_math_dollars+fenced_divs+implicit_figures+smart-raw_html-emo
 
 
 def build_report(out: Path) -> Path:
-    records, left_out = read_records(out)
-    left_out += [record["notebook"] for record in records if not executed_path(out, record["notebook"]).exists()]
-    records = [record for record in records if record["notebook"] not in left_out]
+    records, others = read_records(out)
+    present = {
+        *others,
+        *(record["notebook"] for record in records),
+        *(path.stem for path in out.glob("notebooks/*.ipynb")),
+    }
+    records = [record for record in records if executed_path(out, record["notebook"]).exists()]
     if not records:
-        raise StudyError(f"{out} has no finished notebook. Run `ttt-study run` with it as --out first.")
-    if left_out:
-        print(
-            f"Left out, as run with other settings or outside ttt-study: {', '.join(left_out)}",
-            file=sys.stderr,
-        )
+        raise StudyError(f"{out} has no notebook that `ttt-study run` finished with its latest settings. Run one.")
+    left_out = ", ".join(sorted(present - {record["notebook"] for record in records}))
+    notice = left_out and f"Left out, as unfinished, run by hand or run with other settings: {left_out}."
+    if notice:
+        print(notice, file=sys.stderr)
     run = records[-1]["run"]
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         chapters = [block for record in records for block in _chapter(executed_path(out, record["notebook"]), folder)]
-        text = "\n\n".join([*_opening(records), *chapters, *_closing(run)])
+        text = "\n\n".join([*_opening(records), *chapters, *_closing(run), escape(notice)])
         options = [
             "--standalone",
             f"--lua-filter={TEMPLATES / 'captions.lua'}",
@@ -74,7 +77,11 @@ def _opening(records: list[dict[str, Any]]) -> Iterator[str]:
 
 
 def _chapter(executed: Path, folder: Path) -> Iterator[str]:
-    for cell in nbformat.read(executed, as_version=4).cells:
+    try:
+        cells = nbformat.read(executed, as_version=4).cells
+    except ValueError:
+        raise StudyError(f"{executed} is damaged. Run that notebook again.") from None
+    for cell in cells:
         if cell.cell_type == "markdown" and "notebook-only" not in cell.metadata.get("tags", ()):
             yield cell.source
         for output in cell.get("outputs", ()):

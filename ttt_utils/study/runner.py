@@ -13,11 +13,13 @@ import papermill
 from nbclient.exceptions import DeadKernelError
 
 from ttt_utils.errors import StudyError
+from ttt_utils.models.backbone import build_encoder
+from ttt_utils.models.weights import load_exactly, read_weights, remap
 from ttt_utils.progress import SECONDS_BETWEEN_TEXT_UPDATES, refresh_seconds
 from ttt_utils.study.cost import describe_cost
 from ttt_utils.study.locations import find_notebook, short
 from ttt_utils.study.profile import load_settings
-from ttt_utils.study.record import discard_record, discard_report, executed_path
+from ttt_utils.study.record import RUNNING_AS, discard_record, discard_report, executed_path
 from ttt_utils.study.session import PARAMETERS, open_dataset
 
 
@@ -27,7 +29,11 @@ def run_notebooks(notebooks: Sequence[str], profile: str, parameters: Mapping[st
     sources = [find_notebook(name) for name in notebooks or settings.notebooks]
     if settings.state_cost and settings.data_folder:
         print(describe_cost(settings), flush=True)
-    open_dataset(settings)  # bad data is refused while an earlier report still stands
+    # Bad data and bad weights are refused while an earlier report still stands.
+    open_dataset(settings)
+    if settings.weights:
+        encoder = build_encoder(settings.architecture(), (settings.height, settings.width))
+        load_exactly(encoder, remap(read_weights(settings.weights), encoder), settings.weights)
     out = settings.out_folder
     discard_report(out)
     given = {**parameters, "out": short(out)} | ({"data": short(settings.data)} if settings.data else {})
@@ -46,7 +52,7 @@ def run_notebooks(notebooks: Sequence[str], profile: str, parameters: Mapping[st
 
 def _execute(source: Path, target: Path, parameters: dict[str, Any]) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
-    os.environ[SECONDS_BETWEEN_TEXT_UPDATES] = str(refresh_seconds())
+    os.environ.update({SECONDS_BETWEEN_TEXT_UPDATES: str(refresh_seconds()), RUNNING_AS: source.stem})
     logging.getLogger("papermill").setLevel(logging.CRITICAL)
     try:
         papermill.execute_notebook(
@@ -56,6 +62,7 @@ def _execute(source: Path, target: Path, parameters: dict[str, Any]) -> None:
             progress_bar=False,
             stderr_file=sys.stderr,
             store_widget_state=False,
+            shutdown_kernel="immediate",
             extra_arguments=["--IPKernelApp.log_level=ERROR"],
         )
     except papermill.PapermillExecutionError as error:
@@ -67,6 +74,7 @@ def _execute(source: Path, target: Path, parameters: dict[str, Any]) -> None:
             f"its output so far is in {short(target)}."
         ) from None
     finally:
+        del os.environ[RUNNING_AS]
         if target.exists():
             _tidy(target)
 

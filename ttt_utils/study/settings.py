@@ -32,6 +32,11 @@ def _names(value: Any) -> Any:
     return list(dict.fromkeys(part for part in parts if part)) if isinstance(parts, list) else parts
 
 
+def _candidates(values: Any) -> list[Any]:
+    parts = _names(values) if isinstance(values, str) else values
+    return parts if isinstance(parts, list) and parts else [values]
+
+
 Names = Annotated[list[str], BeforeValidator(_names), Field(min_length=1)]
 _CHOICES = {
     "optimiser": ("adamw", "sgd"),
@@ -147,10 +152,7 @@ class Settings(Section):
 
     def _given(self, name: str) -> dict[str, tuple[Any, ...]]:
         return {
-            key: tuple(
-                _checked(METHODS[name], f"tuning.{name}", {key: value})[key]
-                for value in (values if isinstance(values, list) and values else [values])
-            )
+            key: tuple(_checked(METHODS[name], f"tuning.{name}", {key: value})[key] for value in _candidates(values))
             for key, values in self.tuning.get(name, {}).items()
         }
 
@@ -159,6 +161,8 @@ def _checked(kind: type, section: str, given: dict[str, Any], reserved: tuple[st
     """`given` as fields of the dataclass `kind`, each of the right type and in range."""
     known, checked = [field.name for field in dataclasses.fields(kind) if field.name not in reserved], {}
     for name, value in given.items():
+        if name == "epochs" and name in reserved:
+            raise StudyError(f"Unknown parameter '{section}.epochs'. Set `epochs` itself.")
         if name not in known:
             raise unknown("parameter", f"{section}.{name}", (f"{section}.{field}" for field in known))
         wanted = get_type_hints(kind)[name]

@@ -1,0 +1,50 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from ttt_utils.display.photo_plots import PAGE, browser
+from ttt_utils.study.profile import load_settings
+from ttt_utils.study.session import Study
+
+ROOT = Path(__file__).parents[1]
+LAYERS = ["data", "models", "methods", "evaluation", "display", "study"]
+
+
+def test_imports_point_toward_the_data():
+    for height, layer in enumerate(LAYERS):
+        for path in (ROOT / "ttt_utils" / layer).glob("*.py"):
+            assert not set(re.findall(r"from ttt_utils\.(\w+)", path.read_text())) & set(LAYERS[height + 1 :]), path
+
+
+def test_the_core_imports_without_jupyter_or_wilds():
+    modules = [
+        f"ttt_utils.{layer}.{path.stem}" for layer in LAYERS[:4] for path in ROOT.glob(f"ttt_utils/{layer}/[!_]*.py")
+    ]
+    blocked = (
+        "import sys; sys.modules.update(dict.fromkeys(['IPython', 'ipywidgets', 'wilds', 'papermill', 'pydantic']))"
+    )
+    assert subprocess.run([sys.executable, "-c", f"{blocked}; import {', '.join(modules)}"]).returncode == 0
+
+
+def test_the_manuals_own_method_runs(folder, tmp_path):
+    (cell,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "methods.md").read_text(), re.S)
+    study = Study("mine", load_settings("demo", {"data": folder, "out": tmp_path, "epochs": 1}))
+    namespace = {"__name__": "__main__", "study": study}
+    exec(cell, namespace)
+    assert namespace["best"].name == "centred" and namespace["gain"].low < namespace["gain"].high
+
+
+def test_the_browser_follows_its_controls(dataset):
+    groups = {"many": dataset.split("test").head(PAGE + 1), "none": dataset.catalog[:0]}
+    controls, cards = browser(dataset, groups, lambda photo: photo["path"]).children
+    menu, page = controls.children
+
+    def shown():
+        return [card.children[1].value for card in cards.children if card.layout.display != "none"]
+
+    assert shown() == groups["many"]["path"].head(PAGE).tolist()
+    page.value = 2
+    assert shown() == groups["many"]["path"].tail(1).tolist()
+    menu.value = "none"
+    assert shown() == []

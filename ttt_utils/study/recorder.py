@@ -1,0 +1,114 @@
+"""Collects what a notebook wants kept, and stores it when the notebook finishes."""
+
+import dataclasses
+import json
+import platform
+import shutil
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from ttt_utils.data.dataset import Dataset
+from ttt_utils.device import hardware
+from ttt_utils.display import show
+from ttt_utils.display.text import escape
+from ttt_utils.evaluation.adaptation import prepare
+from ttt_utils.evaluation.evaluate import Evaluation
+from ttt_utils.evaluation.tuning import Tuning
+from ttt_utils.files import atomic
+from ttt_utils.fingerprint import fingerprint
+from ttt_utils.methods import Method
+from ttt_utils.models.checkpoint import Checkpoint
+from ttt_utils.study.record import table_path, writable_folder, write_record
+from ttt_utils.study.settings import Settings
+
+LIBRARIES = ("ttt-utils", "torch", "torchvision", "timm", "numpy", "pandas", "pillow")
+
+
+class Recorder:
+    def __init__(self, notebook: str, settings: Settings, dataset: Dataset) -> None:
+        self.notebook, self.settings, self.dataset = notebook, settings, dataset
+        self._out = writable_folder(settings.out_folder)
+        self._tables: dict[str, pd.DataFrame] = {}
+        self._results: dict[str, dict[str, Any]] = {}
+        self._record: dict[str, Any] = {"notes": {}, "models": {}, "tuned": {}}
+
+    def keep_model(self, checkpoint: Checkpoint) -> Checkpoint:
+        chosen = checkpoint.history.query("chosen").iloc[0]
+        self._keep(
+            checkpoint.path,
+            f"{checkpoint.name}-seed{checkpoint.seed}",
+            {"recipe": checkpoint.details["recipe"], "seed": checkpoint.seed, "epoch": int(chosen["epoch"])}
+            | {name: chosen[name] for name in ("val_accuracy", "val_macro_f1")},
+        )
+        return checkpoint
+
+    def keep_prepared(self, checkpoint: Checkpoint, method: Method) -> None:
+        if path := prepare(self.dataset, checkpoint, method):
+            model = f"{checkpoint.name}-seed{checkpoint.seed}"
+            self._keep(path, f"{model}-{method.name}", {"prepared_for": method.name, "model": model})
+
+    def keep_tuning(self, tuning: Tuning) -> Tuning:
+        self._record["tuned"][f"{self.notebook}/{tuning.best.name}/{tuning.protocol}"] = {
+            "settings": dataclasses.asdict(tuning.best),
+            "at_edge": tuning.edges,
+            "validation": json.loads(tuning.candidates.to_json(orient="records")),
+        }
+        return tuning
+
+    def record(self, runs: Sequence[Evaluation], variant: str = "") -> None:
+        """Add rows to results.csv. A diverged run's scores are left empty."""
+        for run in runs:
+            row: dict[str, Any] = {
+                "notebook": self.notebook,
+                "model": run.model,
+                "method": run.method.name,
+                "variant": variant,
+            }
+            row |= {name: getattr(run, name) for name in ("protocol", "shift", "split", "seed", "labels_used")}
+            row |= {
+                "photos": len(run.predictions),
+                **{name: None if run.diverged else value for name, value in run.scores.items()},
+            }
+            row |= {"predictions": table_path(self.notebook, "predictions", row), "diverged": run.diverged}
+            self._results[row["predictions"]] = row | {"settings": dataclasses.asdict(run.method)}
+            kept = run.predictions[["path", "camera", "label", "prediction", "confidence"]]
+            self._tables[row["predictions"]] = kept.assign(confidence=kept["confidence"].round(3))
+            if len(run.trace.columns) > 2 and variant != "oracle":
+                self._tables[table_path(self.notebook, "traces", row)] = run.trace
+
+    def note(self, **values: Any) -> None:
+        """Record numbers that are not scores of a method."""
+        self._record["notes"] |= json.loads(pd.Series(values, dtype=object).to_json())
+
+    def finish(self, finding: str) -> None:
+        """Store the record and show the notebook's finding."""
+        about, catalog = self.dataset.about, self.dataset.catalog
+        run = {
+            "settings": self.settings.model_dump(mode="json", exclude={"notebooks", "data", "out", "cache"}),
+            "data": dataclasses.asdict(about)
+            | {"digest": _digest(self.dataset), "photos": len(catalog), "classes": self.dataset.classes},
+            "seeds": list(range(self.settings.seeds)),
+            "hardware": hardware(),
+            "versions": {"python": platform.python_version()} | {name: version(name) for name in LIBRARIES},
+        }
+        record = {"run": run, "finding": finding, "results": list(self._results.values()), **self._record}
+        write_record(self._out, self.notebook, record, self._tables)
+        show.finding(finding)
+        if self._out != self.settings.out_folder:
+            show.text(f"These results are in {escape(self._out)}, and the report beside it is unchanged.", skip=True)
+
+    def _keep(self, cached: Path, name: str, entry: dict[str, Any]) -> None:
+        # The cache key is in the name, so that a kept file is never overwritten with other weights.
+        kept = self._out / "models" / f"{name}-{cached.stem[:8]}.safetensors"
+        if not kept.exists():
+            with atomic(kept) as partial:
+                shutil.copyfile(cached, partial)
+        self._record["models"][kept.name] = entry
+
+
+def _digest(data: Dataset) -> str:
+    return fingerprint(data.pixels.digests.tobytes(), data.catalog.to_csv(), data.classes)
