@@ -56,7 +56,7 @@ def describe_cost(settings: Settings) -> str:
     )
     gigabytes = len(catalog) * settings.height * settings.width * 3 / 1e9
     return (
-        f"Estimated cost with nothing cached: {passes / speed / 3600:,.1f} hours ({passes:,.0f} training passes at "
+        f"Estimated cost with nothing cached: {passes / speed / 3600:,.2f} hours ({passes:,.0f} training passes at "
         f"{speed:,.0f} a second on {hardware()}) and {gigabytes:.1f} GB "
         "of pixel cache. Ctrl-C stops the run, and the same command resumes it."
     )
