@@ -36,7 +36,7 @@ def overview(data: Dataset) -> Figure:
         shares = np.bincount(rows["time"].dt.hour, minlength=24) / len(rows)
         hours.stairs(100 * shares, color=SPLIT_COLOURS[str(split)], label=split, linewidth=1.4)
     hours.set(xlabel="hour of the day", ylabel="share of the split (%)", xticks=range(0, 25, 6))
-    hours.legend()
+    figure.legend(loc="outside upper center", ncols=3, frameon=False)
     for axes in (cameras, classes):
         axes.yaxis.set_major_formatter("{x:,.0f}")
         axes.yaxis.set_minor_formatter("")

@@ -49,7 +49,9 @@ def adaptation_curves(runs: Mapping[str, Evaluation], unadapted: Evaluation) -> 
         "macro_f1": "test macro-F1 (%)",
     }
     start = pd.DataFrame([{"step": 0, **unadapted.scores}])
-    for (name, run), shade in zip(runs.items(), [colour("tttpp"), *sns.color_palette("colorblind")], strict=False):
+    for (name, run), shade in zip(
+        runs.items(), [colour("tttpp"), "#0072b2", "#e69f00", "#009e73", "#7b3294"], strict=False
+    ):
         trace = pd.concat([start, run.trace]).eval("macro_f1 = 100 * macro_f1")
         for panel, column in zip(axes, labels, strict=True):
             if column in trace:
