@@ -43,7 +43,7 @@ def prepare(data: Dataset, checkpoint: Checkpoint, method: Method) -> Path | Non
     names = method.prepared_with
     settings = dataclasses.asdict(method) if names is None else {name: getattr(method, name) for name in names}
     source = data.source()
-    key = fingerprint(type(method), settings, checkpoint, source, hardware())
+    key = fingerprint(prepare, type(method), settings, checkpoint, source, hardware())
     path = data.cache / "prepared" / f"{key}.safetensors"
     if not path.exists():
         model = checkpoint.load()

@@ -52,7 +52,7 @@ def train(
     if recipe.task not in HEADS:
         raise unknown("training task", recipe.task, HEADS)
     source, given = data.source(), read_weights(weights) if weights else None
-    key = fingerprint(_fit, _initial_model, source, data.classes, start, recipe, seed, given, hardware())
+    key = fingerprint(train, source, data.classes, start, recipe, seed, given, hardware())
     path = data.cache / "models" / f"{key}.safetensors"
     if not path.exists():
         with seeded("initial weights", seed):
