@@ -143,9 +143,10 @@ def glyphs(tmp_path_factory):
 @pytest.mark.parametrize("name", ["ttt", "ttt-online"])
 def test_rotation_steps_help_when_the_two_tasks_share_features(name, glyphs):
     model = train(glyphs, Architecture("resnet10_slim", norm="group"), Recipe("rotation", 10, lr=3e-3, keep="last"), 0)
-    method = METHODS[name](copies=8, lr=3e-3 if name == "ttt" else 1e-3)
-    noisy = corrupted(glyphs, "test", "grain", 4)
-    assert_learning_helps(noisy.keeping(noisy.catalog.head(160)), model, method, "test")
+    # One photo teaches little, so standard TTT's few points need many photos to stand out from chance.
+    settings, photos = ({"lr": 3e-3, "steps": 5}, 600) if name == "ttt" else ({"lr": 1e-3}, 300)
+    noisy = corrupted(glyphs, "test", "grain", 5)
+    assert_learning_helps(noisy.keeping(noisy.catalog.head(photos)), model, METHODS[name](copies=8, **settings), "test")
 
 
 @pytest.mark.parametrize(
