@@ -6,7 +6,7 @@ from typing import Any
 import timm
 from timm.models import ResNet
 from timm.models.resnet import BasicBlock
-from torch import nn
+from torch import Tensor, nn
 
 from ttt_utils.errors import StudyError
 
@@ -21,6 +21,13 @@ class Architecture:
     stem: str = "imagenet"  # or "cifar"
     norm: str = "batch"  # or "group"
     standardise: str = "dataset"  # "photo" gives each photo zero mean and unit variance
+
+
+class Float32GroupNorm(nn.GroupNorm):
+    """PyTorch's bfloat16 CPU kernel is six times slower than its float32 one when groups have few channels."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return super().forward(maps.float()).to(maps.dtype)
 
 
 def _slim_resnet(depth: int) -> ResNet:
@@ -72,7 +79,7 @@ def build_encoder(architecture: Architecture, size: tuple[int, int], download: b
         require_resnet(encoder, "GroupNorm")
         for path, layer in list(encoder.named_modules()):
             if isinstance(layer, nn.BatchNorm2d):
-                encoder.set_submodule(path, nn.GroupNorm(8, layer.num_features))
+                encoder.set_submodule(path, Float32GroupNorm(8, layer.num_features))
     return encoder
 
 

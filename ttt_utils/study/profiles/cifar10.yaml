@@ -5,9 +5,10 @@ backbone: resnet10_slim
 stem: cifar
 height: 32
 width: 32
-epochs: 30
+epochs: 15
 training: {optimiser: sgd, lr: 0.1, weight_decay: 5.0e-4, batch_size: 128, views: shift}
-joint: {epochs: 60, views: simclr}
+joint: {epochs: 45, views: simclr}
+rotation: {epochs: 40}
 rotation_norm: group
 methods: [source, bn, tent, shot, tttpp, ttt, ttt-online, eata, sar, lame, t3a, label-shift]
 protocols: [pooled]
