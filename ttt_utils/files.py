@@ -1,5 +1,6 @@
 """Writes that either finish or leave nothing."""
 
+import errno
 import json
 import shutil
 import tempfile
@@ -11,13 +12,18 @@ import pandas as pd
 
 
 @contextmanager
-def atomic(target: Path) -> Iterator[Path]:
+def atomic(target: Path, same_if_present: bool = False) -> Iterator[Path]:
     """Yield a path to write a file or folder at; it becomes `target` if the block ends well."""
     target.parent.mkdir(parents=True, exist_ok=True)
     scratch = Path(tempfile.mkdtemp(prefix=".partial-", dir=target.parent))
     try:
         yield scratch / target.name
-        (scratch / target.name).replace(target)
+        try:
+            (scratch / target.name).replace(target)
+        except OSError as error:
+            # Two notebooks can fill the same entry of one cache at once; the first to finish stands.
+            if not (same_if_present and error.errno in (errno.ENOTEMPTY, errno.EEXIST)):
+                raise
     finally:
         shutil.rmtree(scratch)
 

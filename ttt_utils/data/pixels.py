@@ -61,7 +61,7 @@ def store(folder: Path, photos: Iterable[np.ndarray], count: int) -> Pixels:
     """Write `count` photos of one size without holding them in memory."""
     stream = iter(progress(photos, "Caching pixels", count))
     first = next(stream)
-    with atomic(folder) as partial:
+    with atomic(folder, same_if_present=True) as partial:
         partial.mkdir()
         needed, free = count * first.nbytes, shutil.disk_usage(partial).free
         if needed > free:

@@ -37,7 +37,7 @@ def simulate(simulation: Simulation, cache: Path) -> Path:
     """The folder that holds this simulation, drawn if it is not there yet."""
     root = cache / "simulated" / fingerprint(simulation, _camera_rows)
     if not root.exists():
-        with atomic(root) as partial:
+        with atomic(root, same_if_present=True) as partial:
             (partial / "train").mkdir(parents=True)
             splits = np.repeat(
                 ["train", "val", "test"],
