@@ -13,7 +13,7 @@ from ttt_utils.errors import StudyError
 from ttt_utils.evaluation import diagnosis
 from ttt_utils.evaluation.evaluate import evaluate
 from ttt_utils.evaluation.intervals import difference
-from ttt_utils.evaluation.moons import two_moons
+from ttt_utils.evaluation.moons import PUBLISHED_SEED, two_moons
 from ttt_utils.evaluation.protocols import PER_CAMERA, POOLED, Protocol
 from ttt_utils.evaluation.tuning import tune
 from ttt_utils.fingerprint import fingerprint
@@ -141,5 +141,7 @@ def test_spread_and_calibration():
 
 
 def test_alignment_rescues_the_two_moons(tmp_path):
-    means = two_moons(10, 2500, tmp_path).scores().groupby("method")["best"].mean()
+    best = two_moons(10, 2500, tmp_path).scores().pivot(index="seed", columns="method", values="best")
+    assert best.loc[PUBLISHED_SEED, "tttpp"] == pytest.approx(0.882, abs=0.02)
+    means = best.drop(PUBLISHED_SEED).mean()
     assert means["source"] < 0.55 and means["tttpp"] > means["ttt"] + 0.05

@@ -1,19 +1,20 @@
 """The two-moons demonstration of Liu et al. (2021): TTT and TTT++ on points in the plane.
 
-The networks are tiny, so all seeds train side by side as one batch of matrix products.
+The networks are tiny, so all seeds train side by side as one batch of matrix products. Each seed draws its
+points and weights in the order that the authors' code does, so that their seed starts where their run did.
 """
 
 import math
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import torch
 from safetensors.torch import load_file
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ttt_utils.device import seeded
 from ttt_utils.fingerprint import fingerprint
 from ttt_utils.methods.alignment import distances, moments
 from ttt_utils.methods.base import descend
@@ -21,6 +22,7 @@ from ttt_utils.models.checkpoint import save_tensors
 from ttt_utils.progress import progress
 
 POINTS, WIDTH, SCORE_EVERY = 500, 8, 5
+PUBLISHED_SEED = 2021
 STAGES = ("source", "ttt", "tttpp")
 LAYERS = {"first": (2, WIDTH), "second": (WIDTH, WIDTH), "main": (WIDTH, 1), "auxiliary": (WIDTH, 1)}
 Weights = dict[str, Tensor]  # by layer, (seeds, inputs + 1, outputs), with the bias in the last row
@@ -33,7 +35,7 @@ class Moons:
     def scores(self) -> pd.DataFrame:
         """Target accuracy per seed; `best` is the best iterate by target labels, as the published figure is."""
         return pd.concat(
-            pd.DataFrame({"method": stage, "seed": range(len(last)), "last": last, "best": best})
+            pd.DataFrame({"method": stage, "seed": self.tensors["seeds"].numpy(), "last": last, "best": best})
             for stage in STAGES
             for last, best in [self.tensors[f"{stage}.accuracy"].numpy()]
         )
@@ -44,31 +46,41 @@ class Moons:
 
 
 def two_moons(seeds: int, steps: int, cache: Path) -> Moons:
+    """Seeds from 0, and then the published one."""
     path = cache / "tables" / f"{fingerprint(_run, seeds, steps)}.safetensors"
     if not path.exists():
-        with seeded("moons"):
-            save_tensors(path, _run(seeds, steps), {})
+        save_tensors(path, _run([*range(seeds), PUBLISHED_SEED], steps), {})
     return Moons(load_file(path))
 
 
-def _run(seeds: int, steps: int) -> dict[str, Tensor]:
-    angle = torch.linspace(0, math.pi, POINTS // 2)
-    upper = torch.stack([angle.cos() - 0.5, angle.sin() - 0.25], 1)
-    points = torch.cat([upper, -upper]) + 0.05 * torch.randn(seeds, POINTS, 2)
-    labels = torch.arange(2.0).repeat_interleave(POINTS // 2).expand(seeds, -1)
-    below = (points[..., 1] < 0).float()  # the auxiliary label, known for target points too
+def _draw(seed: int) -> tuple[Tensor, ...]:
+    """The points, their auxiliary labels, and each layer's initial weights."""
+    angle = np.linspace(0, math.pi, POINTS // 2)
+    upper = np.stack([np.cos(angle) - 0.5, np.sin(angle) - 0.25], 1)
+    noise = np.random.RandomState(seed).normal(0, 0.05, (2, POINTS, 2))
+    # The auxiliary label is known for target points too. It comes from a second draw of the noise.
+    for_side, points = torch.tensor(np.concatenate([upper, -upper]) + noise).float()
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        layers = [nn.Linear(*shape).requires_grad_(False) for shape in LAYERS.values()]
+    return points, (for_side[:, 1] < 0).float(), *(torch.vstack([layer.weight.T, layer.bias]) for layer in layers)
+
+
+def _run(seeds: list[int], steps: int) -> dict[str, Tensor]:
+    points, below, *initial = map(torch.stack, zip(*map(_draw, seeds), strict=True))
+    labels = torch.arange(2.0).repeat_interleave(POINTS // 2).expand(len(seeds), -1)
     source, target = _moved(points, -15, (1, -1)), _moved(points, 35, (-1, 0))
-    trained = {name: (2 * torch.rand(seeds, ins + 1, outs) - 1) / ins**0.5 for name, (ins, outs) in LAYERS.items()}
+    trained = dict(zip(LAYERS, initial, strict=True))
     optimiser = torch.optim.Adam([layer.requires_grad_() for layer in trained.values()], 1e-2, fused=True)
     for _ in range(1000):
         main, auxiliary, _ = _forward(trained, source)
         descend(optimiser, _summed_bce(main, labels) + 0.1 * _summed_bce(auxiliary, below))
     summary = moments(_forward(trained, source)[2].detach())
-    results = {"source": source, "target": target, "labels": labels}
+    results = {"source": source, "target": target, "labels": labels, "seeds": torch.tensor(seeds)}
     for stage in STAGES:
         weights = {name: layer.detach().clone().requires_grad_(name != "main") for name, layer in trained.items()}
         optimiser = torch.optim.Adam([weights[name] for name in LAYERS if name != "main"], 1e-3, fused=True)
-        best = torch.zeros(seeds)
+        best = torch.zeros(len(seeds))
         for step in progress(range(0 if stage == "source" else steps), f"Two moons ({stage})"):
             main, auxiliary, features = _forward(weights, target)
             if step % SCORE_EVERY == 0:
