@@ -51,3 +51,21 @@ def difference(
     # One camera says nothing about how cameras vary.
     low, high = np.quantile(gaps[1:], [0.025, 0.975]) if len(names) > 1 else (np.nan, np.nan)
     return Interval(float(gaps[0]), float(low), float(high))
+
+
+def extra_gain(
+    runs: Sequence[Evaluation],
+    baselines: Sequence[Evaluation],
+    other_runs: Sequence[Evaluation],
+    other_baselines: Sequence[Evaluation],
+) -> Interval:
+    """How much more `runs` gain over their baselines than `other_runs` over theirs. All four are equally many."""
+    half = difference([*runs, *other_baselines], [*baselines, *other_runs])
+    return Interval(*(2 * end for end in half))
+
+
+def mean_interval(values: Sequence[float]) -> Interval:
+    """The mean, from a bootstrap over the values themselves."""
+    means = np.random.default_rng(0).choice(values, (RESAMPLES, len(values))).mean(1)
+    low, high = np.quantile(means, [0.025, 0.975]) if len(values) > 1 else (np.nan, np.nan)
+    return Interval(float(np.mean(values)), float(low), float(high))

@@ -17,7 +17,7 @@ from torch import Tensor
 
 from ttt_utils.data.dataset import SourceData
 from ttt_utils.data.photos import Photos, even_batches
-from ttt_utils.data.views import policy
+from ttt_utils.data.views import Views, policy
 from ttt_utils.errors import StudyError
 from ttt_utils.methods.alignment import Queue, Summary, alignment_loss, summarise
 from ttt_utils.methods.base import Log, Method, State, on_device
@@ -47,6 +47,7 @@ class TTTPlusPlus(Method):
     contrast: bool = True
     align: bool = True
     views: str = ""  # by default, the policy that the model was trained with
+    spare_bursts: bool = False  # photos of one burst are not pushed apart
 
     @torch.no_grad()
     def prepare(self, model: Network, source: SourceData) -> dict[str, Tensor]:
@@ -91,13 +92,17 @@ class TTTPlusPlus(Method):
                 losses = {}
                 with drifting_statistics(model), torch.set_grad_enabled(learning):
                     if self.contrast:
-                        projections = model.head(model.features(two_views(photos[to_contrast].load(), views)))
-                        losses["contrastive"] = _propagated(contrastive_loss(projections))
+                        losses["contrastive"] = _propagated(self._contrast(model, photos[to_contrast], views))
                     if aligning:
                         losses["alignment"] = _propagated(self._misalignment(state, photos[to_align].load()))
                 optimiser.step()
                 optimiser.zero_grad()
                 yield {"loss": sum(losses.values()), **losses}
+
+    def _contrast(self, model: Network, batch: Photos, views: Views) -> Tensor:
+        projections = model.head(model.features(two_views(batch.load(), views)))
+        bursts = torch.tensor(batch.sequence, device=projections.device) if self.spare_bursts else None
+        return contrastive_loss(projections, bursts=bursts)
 
     def _misalignment(self, state: State, images: Tensor) -> Tensor:
         features = state.model.features(images)

@@ -14,15 +14,22 @@ from ttt_utils.study.settings import Settings
 
 def load_settings(profile: str, parameters: Mapping[str, Any] | None = None) -> Settings:
     """`profile` is a shipped name or a YAML file. A parameter's name may reach into a section: `training.lr`."""
-    content = _read(str(profile), ())
-    for name, value in (parameters or {}).items():
+    return _validated(_read(str(profile), ()), Path(profile).stem, parameters or {})
+
+
+def varied(settings: Settings, parameters: Mapping[str, Any]) -> Settings:
+    return _validated(settings.model_dump(), settings.profile, parameters)
+
+
+def _validated(content: dict[str, Any], profile: str, parameters: Mapping[str, Any]) -> Settings:
+    for name, value in parameters.items():
         for part in reversed(name.split(".")):
             value = {part: value}
         content = _merged(content, value)
     for name in content.keys() - Settings.model_fields.keys():
         raise unknown("parameter", name, Settings.model_fields)
     try:
-        return Settings.model_validate(content | {"profile": Path(profile).stem})
+        return Settings.model_validate(content | {"profile": profile})
     except ValidationError as error:
         problem = error.errors()[0]
         name = ".".join(str(part) for part in problem["loc"])

@@ -16,11 +16,12 @@ from ttt_utils.errors import StudyError
 from ttt_utils.models.backbone import build_encoder
 from ttt_utils.models.weights import load_exactly, read_weights, remap
 from ttt_utils.progress import SECONDS_BETWEEN_TEXT_UPDATES, refresh_seconds
+from ttt_utils.study.bench import open_dataset
 from ttt_utils.study.cost import describe_cost
 from ttt_utils.study.locations import find_notebook, short
 from ttt_utils.study.profile import load_settings
 from ttt_utils.study.record import RUNNING_AS, discard_record, discard_report, executed_path
-from ttt_utils.study.session import PARAMETERS, open_dataset
+from ttt_utils.study.session import PARAMETERS
 
 
 def run_notebooks(notebooks: Sequence[str], profile: str, parameters: Mapping[str, Any]) -> Path:

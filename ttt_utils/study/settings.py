@@ -66,6 +66,18 @@ class Control(Section):
     moons_steps: PositiveInt = 50_000
 
 
+EXPERIMENTS = ("ladder", "weak-source", "pretext", "domains", "species", "shift-map")
+
+
+class Explain(Section):
+    """The ladder of notebooks 03 and 04, and the hypotheses of notebook 06."""
+
+    experiments: Annotated[list[Literal[EXPERIMENTS]], BeforeValidator(_names)] = list(EXPERIMENTS)  # type: ignore[valid-type]
+    draws: PositiveInt = 3  # of the adaptation sets for each number of cameras
+    stream_photos: Annotated[int, Field(ge=2)] = 48  # in each balanced or skewed stream
+    map_levels: Annotated[int, Field(ge=2)] = 3  # of each kind of simulated shift
+
+
 class Settings(Section):
     profile: str
     dataset: Literal["simulated", "cct-night", "iwildcam", "cifar10", "cifar100"]
@@ -94,6 +106,7 @@ class Settings(Section):
     diagnostic_photos: PositiveInt = 100
     simulation: dict[str, Any] = {}
     control: Control = Control()
+    explain: Explain = Explain()
 
     @model_validator(mode="after")
     def _check_names(self) -> "Settings":

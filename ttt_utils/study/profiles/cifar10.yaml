@@ -16,6 +16,9 @@ tuning:
   bn: {batch_size: 200}
   tent: {batch_size: 200}
   shot: {epochs: 5}
-  tttpp: {epochs: 30, lr: [1.0e-3, 3.0e-3, 1.0e-2, 3.0e-2]}
+  tttpp: {epochs: 12, lr: [3.0e-4, 1.0e-3, 3.0e-3, 1.0e-2]}
+  ttt: {copies: 16, lr: [3.0e-4, 1.0e-3, 3.0e-3, 1.0e-2]}
+  ttt-online: {copies: 16, lr: [1.0e-4, 3.0e-4, 1.0e-3, 3.0e-3]}
 control:
+  tuned_on: [gaussian_noise, motion_blur]
   queue_ablation: [[64, 1], [64, 4], [64, 16], [256, 1], [256, 4]]

@@ -24,6 +24,7 @@ tuning:
   ttt-online: {copies: 8}
 diagnostic_photos: 30
 simulation: {appearance_shift: 0.75}
+explain: {draws: 2, map_levels: 2}
 control:
   corruptions: [grain, haze]
   tuned_on: [grain]

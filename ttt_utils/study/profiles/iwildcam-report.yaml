@@ -4,6 +4,7 @@ extends: iwildcam
 epochs: 20
 training: {optimiser: sgd, lr: 0.2, schedule: constant, batch_size: 256, views: flip, keep: last}
 joint: {lr: 0.2, head_only: true, views: no-crop}
+explain: {experiments: []}
 methods: [source, tent, shot, tttpp]
 protocols: [pooled-30%]
 tuning:

@@ -10,6 +10,7 @@ epochs: 12
 training: {lr: 1.0e-4, batch_size: 128, views: gentle, balance: false}
 joint: {lr: 3.0e-5, views: simclr-blur}
 rotation: {lr: 1.0e-5}
+explain: {stream_photos: 1024}
 tuning:
   shot: {epochs: 5, batch_size: 64}
   shot-partial: {epochs: 5, batch_size: 64}

@@ -1,0 +1,96 @@
+"""Settings and data, and the cached calls that follow from them."""
+
+import dataclasses
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ttt_utils.data.cifar import load_cifar
+from ttt_utils.data.dataset import Dataset, load_dataset
+from ttt_utils.data.simulator import simulate
+from ttt_utils.errors import StudyError
+from ttt_utils.evaluation.evaluate import Evaluation, evaluate
+from ttt_utils.evaluation.protocols import PROTOCOLS, Protocol
+from ttt_utils.evaluation.tuning import Tuning, tune
+from ttt_utils.methods import Method, Source
+from ttt_utils.models.checkpoint import Checkpoint
+from ttt_utils.models.training import train
+from ttt_utils.study.profile import varied
+from ttt_utils.study.settings import Settings
+
+_DECIDE_THE_PHOTOS = ("dataset", "data", "simulation", "height", "width")
+
+
+class Bench:
+    """For side experiments, whose models stay in the cache. A `Study` also keeps them in its models folder."""
+
+    def __init__(self, settings: Settings, dataset: Dataset | None = None) -> None:
+        self.settings, self.dataset = settings, dataset or open_dataset(settings)
+        self.seeds = range(settings.seeds)
+        self.protocols = [PROTOCOLS[name] for name in settings.protocols]
+        self._checkpoints: dict[tuple[str, int], Checkpoint] = {}
+
+    def variant(self, parameters: Mapping[str, Any] | None = None, dataset: Dataset | None = None) -> "Bench":
+        """With one seed, and other parameters or other data."""
+        settings = varied(self.settings, {"seeds": 1, **(parameters or {})})
+        same_photos = all(getattr(settings, name) == getattr(self.settings, name) for name in _DECIDE_THE_PHOTOS)
+        return Bench(settings, dataset or (self.dataset if same_photos else None))
+
+    def model(self, task: str = "simclr", seed: int = 0) -> Checkpoint:
+        """The calls of notebook 03, repeated: they train only what the cache lacks."""
+        if (task, seed) not in self._checkpoints:
+            settings, recipe = self.settings, self.settings.recipe(task)
+            if task == "supervised":
+                checkpoint = train(self.dataset, settings.architecture(), recipe, seed, settings.weights)
+            elif task == "rotation" and settings.rotation_norm == "group":
+                checkpoint = train(
+                    self.dataset, dataclasses.replace(settings.architecture(), norm="group"), recipe, seed
+                )
+            else:
+                checkpoint = train(self.dataset, self.model("supervised", seed), recipe, seed)
+            self._checkpoints[task, seed] = self.keep_model(checkpoint)
+        return self._checkpoints[task, seed]
+
+    def tuned(self, name: str, protocol: Protocol, data: Sequence[Dataset] | None = None) -> Tuning:
+        """Tuned once, with the first seed, on the validation split."""
+        method = self.settings.method(name)
+        return self.keep_tuning(
+            tune(data or self.dataset, self.model(method.needs), method, protocol, self.settings.grid(name))
+        )
+
+    def runs(self, method: Method, protocol: Protocol, data: Dataset | None = None, watch: int = 0) -> list[Evaluation]:
+        """On the test split, once per seed."""
+        models = [self.model(method.needs, seed) for seed in self.seeds]
+        for model in models:
+            self.keep_prepared(model, method)
+        return [evaluate(data or self.dataset, model, method, protocol, watch=watch) for model in models]
+
+    def baselines(self, method: Method, protocol: Protocol, data: Dataset | None = None) -> list[Evaluation]:
+        """The same models as `runs` adapts, unadapted."""
+        return [
+            evaluate(data or self.dataset, self.model(method.needs, seed), Source(), protocol) for seed in self.seeds
+        ]
+
+    def keep_model(self, checkpoint: Checkpoint) -> Checkpoint:
+        return checkpoint
+
+    def keep_tuning(self, tuning: Tuning) -> Tuning:
+        return tuning
+
+    def keep_prepared(self, checkpoint: Checkpoint, method: Method) -> None:
+        pass
+
+
+def open_dataset(settings: Settings) -> Dataset:
+    cache = settings.cache_folder
+    try:
+        for folder in (settings.out_folder, cache):
+            folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise StudyError(
+            f"Cannot write to {error.filename} ({os.strerror(error.errno or 0)}). Choose another --out."
+        ) from None
+    folder = settings.data_folder or simulate(settings.simulated(), cache)
+    if settings.dataset.startswith("cifar"):
+        return load_cifar(folder, cache)
+    return load_dataset(folder, (settings.height, settings.width), cache)
