@@ -60,7 +60,7 @@ def corrupted(data: Dataset, split: str, name: str, severity: int) -> Dataset:
             joblib.Parallel(-1 if name in BENCHMARK else 1, return_as="generator")(jobs)
         )
 
-    return _with_pixels(data, split, name, fingerprint(_corrupt, photos, split, name, severity), generate)
+    return with_pixels(data, split, name, fingerprint(_corrupt, photos, split, name, severity), generate)
 
 
 def official(data: Dataset, folder: Path, name: str, severity: int) -> Dataset:
@@ -75,10 +75,11 @@ def official(data: Dataset, folder: Path, name: str, severity: int) -> Dataset:
         ) from None
     if len(photos) != len(labels) or not np.array_equal(labels, their_labels):
         raise StudyError(f"{folder} was made from other test images than these. Use the whole official test set.")
-    return _with_pixels(data, "test", name, fingerprint(np.array(photos)), lambda: photos)
+    return with_pixels(data, "test", name, fingerprint(np.array(photos)), lambda: photos)
 
 
-def _with_pixels(data: Dataset, split: str, name: str, key: str, photos: Callable[[], Iterable[np.ndarray]]) -> Dataset:
+def with_pixels(data: Dataset, split: str, name: str, key: str, photos: Callable[[], Iterable[np.ndarray]]) -> Dataset:
+    """One split with other pixels, which `photos` makes unless they are stored under `key`."""
     folder, rows = data.cache / "pixels" / key, data.split(split).reset_index(drop=True)
     pixels = Pixels(folder) if folder.exists() else store(folder, photos(), len(rows))
     return replace(data.keeping(rows), pixels=pixels, shift=name)

@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from ttt_utils.data.catalog import COLUMNS, SPLITS, About, check_splits
+from ttt_utils.data.tables import read_table, require
 from ttt_utils.errors import StudyError
 from ttt_utils.files import write_json
 
@@ -53,16 +54,16 @@ def read(folder: Path) -> tuple[Path, pd.DataFrame, tuple[str, ...], About]:
     """The root folder, the catalog (in the file's order), the class names and the description."""
     root = find_root(folder)
     metadata = root / "metadata.csv"
-    table = _read_table(metadata, list(_COLUMNS))
-    _require(metadata, table["split"], table["split"].isin(SPLITS), f"one of {', '.join(SPLITS)}")
-    _require(metadata, table["filename"], ~table["filename"].duplicated(), "a file that no other row names")
+    table = read_table(metadata, list(_COLUMNS))
+    require(metadata, table["split"], table["split"].isin(SPLITS), f"one of {', '.join(SPLITS)}")
+    require(metadata, table["filename"], ~table["filename"].duplicated(), "a file that no other row names")
     inside = ~table["filename"].str.contains(r"^$|^/|(?:^|/)\.\.(?:/|$)")
-    _require(metadata, table["filename"], inside, f"a file name inside {_PHOTOS}/")
+    require(metadata, table["filename"], inside, f"a file name inside {_PHOTOS}/")
     times = pd.to_datetime(table["datetime"], format="ISO8601", errors="coerce", utc=True).dt.tz_localize(None)
-    _require(metadata, table["datetime"], times.notna(), "a time such as 2013-06-01 15:40:00.000")
+    require(metadata, table["datetime"], times.notna(), "a time such as 2013-06-01 15:40:00.000")
     names = _class_names(root / "categories.csv")
     labels = _whole_numbers(metadata, table["y"])
-    _require(metadata, table["y"], labels.isin(names), "a class that categories.csv lists")
+    require(metadata, table["y"], labels.isin(names), "a class that categories.csv lists")
     # Ids without gaps, which is all that `wilds` opens, keep their numbers.
     numbers, ids = pd.factorize(labels, sort=True)
     catalog = pd.DataFrame(
@@ -93,40 +94,16 @@ def write_tables(root: Path, catalog: pd.DataFrame, classes: tuple[str, ...], ab
     write_json(root / "about.json", dataclasses.asdict(about))
 
 
-def _read_table(path: Path, columns: list[str]) -> pd.DataFrame:
-    """Text cells, indexed by line number."""
-    try:
-        table = pd.read_csv(path, dtype=str, keep_default_na=False, skip_blank_lines=False, index_col=False)
-    except FileNotFoundError:
-        raise StudyError(f"{path} is missing. Extract the data set again.") from None
-    except ValueError as error:
-        raise StudyError(f"{path} cannot be read ({str(error).strip()}). Save it as UTF-8 CSV.") from None
-    table.columns = table.columns.str.strip().str.lower()
-    if missing := [column for column in columns if list(table.columns).count(column) != 1]:
-        raise StudyError(
-            f"{path} needs one column each named {', '.join(missing)}. Its first line must name the columns, "
-            "separated by commas."
-        )
-    table = table[columns].apply(lambda column: column.str.strip()).set_axis(table.index + 2)
-    return table[(table != "").any(axis="columns")]
-
-
-def _require(path: Path, cells: pd.Series, good: pd.Series, expected: str) -> None:
-    if not good.all():
-        line = good.idxmin()
-        raise StudyError(f"{path}, line {line}: {cells.name} is {cells[line]!r}. It must be {expected}.")
-
-
 def _whole_numbers(path: Path, cells: pd.Series) -> pd.Series:
-    _require(path, cells, cells.str.fullmatch(r"[0-9]{1,15}(?:\.0)?"), "a whole number, 0 or more")
+    require(path, cells, cells.str.fullmatch(r"[0-9]{1,15}(?:\.0)?"), "a whole number, 0 or more")
     return cells.astype(float).astype("int64")
 
 
 def _class_names(path: Path) -> dict[int, str]:
-    table = _read_table(path, ["y", "name"])
+    table = read_table(path, ["y", "name"])
     ids = _whole_numbers(path, table["y"])
     used = ids != 99999  # the official file's mark for a species with no photos
-    _require(path, table["y"], ~(ids.duplicated() & used), "an id that no other row has")
+    require(path, table["y"], ~(ids.duplicated() & used), "an id that no other row has")
     return dict(zip(ids[used], table["name"][used], strict=True))
 
 

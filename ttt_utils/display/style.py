@@ -29,6 +29,7 @@ _METHOD_COLOURS = {
     "lame": "#bcbd22",
     "t3a": "#8c564b",
     "label-shift": "#8c8c8c",
+    "camera-aware": "#009e73",
 }
 
 

@@ -2,6 +2,7 @@
 
 from ttt_utils.methods.base import Method, OnlineMethod, State
 from ttt_utils.methods.bn import BatchStatistics
+from ttt_utils.methods.camera_aware import CameraAware
 from ttt_utils.methods.eata import Eata
 from ttt_utils.methods.label_shift import LabelShift
 from ttt_utils.methods.lame import Lame
@@ -18,5 +19,5 @@ __all__ = ["METHODS", "Method", "OnlineMethod", "Source", "State"]
 METHODS: dict[str, type[Method]] = {
     method.name: method
     for method in (Source, BatchStatistics, Tent, Shot, ShotPartial, TTTPlusPlus, TTT, OnlineTTT)
-    + (Eata, Sar, Lame, T3a, LabelShift)
+    + (Eata, Sar, Lame, T3a, LabelShift, CameraAware)
 }

@@ -58,7 +58,7 @@ class TTTPlusPlus(Method):
         if size < 2:
             raise StudyError("TTT++ needs six training photos or more to summarise the source. Add photos.")
         views, shuffled = policy(model.spec.views).geometry(), photos[torch.randperm(len(photos)).numpy()]
-        batches = progress(list(shuffled.batches(frozen_batch_size(photos))), "Source moments")
+        batches = progress(list(shuffled.batches(frozen_batch_size(photos.size))), "Source moments")
         features = torch.cat([model.features(views(batch.load())) for batch in batches])
         chunks = features.split(size)[: len(photos) // size]
         summaries = summarise(chunks), summarise(model.head(chunk) for chunk in chunks)

@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -42,9 +43,9 @@ def frozen(model: Network) -> Network:
     return model
 
 
-def frozen_batch_size(photos: Photos) -> int:
+def frozen_batch_size(size: Sequence[int]) -> int:
     """A CPU is fastest while a layer's activations stay in its cache; a GPU wants to be full."""
-    height, width = photos.size
+    height, width = size
     return max(1, (8 if device().type == "cpu" else 256) * 224**2 // (height * width))
 
 
@@ -54,7 +55,7 @@ def infer(model: Network, photos: Photos) -> Outputs:
     model = frozen(model)
     features = torch.empty(len(photos), model.classifier.in_features)
     done = 0
-    for batch in progress(list(photos.batches(frozen_batch_size(photos))), "Predicting"):
+    for batch in progress(list(photos.batches(frozen_batch_size(photos.size))), "Predicting"):
         features[done : done + len(batch)] = model.features(batch.load())
         done += len(batch)
     return Outputs(features, model.classifier.cpu()(features))

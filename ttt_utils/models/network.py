@@ -49,11 +49,11 @@ class Network(nn.Module):
 
     def features(self, images: Tensor) -> Tensor:
         with autocast(images.device):
-            return self.encoder(self._standardised(images)).float()
+            return self.encoder(self.standardised(images)).float()
 
     def rotation_logits(self, images: Tensor) -> Tensor:
         with autocast(images.device):
-            return self.head(self.trunk()(self._standardised(images))).float()
+            return self.head(self.trunk()(self.standardised(images))).float()
 
     def trunk(self) -> nn.Sequential:
         """The stem of the Y: all but the last stage, shared by the classifier and the rotation branch."""
@@ -63,7 +63,7 @@ class Network(nn.Module):
     def placed(self) -> "Network":
         return self.to(device(), memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
 
-    def _standardised(self, images: Tensor) -> Tensor:
+    def standardised(self, images: Tensor) -> Tensor:
         if self.spec.architecture.standardise == "photo":
             centred = images - images.mean((1, 2, 3), keepdim=True)
             return centred / (centred.square().mean((1, 2, 3), keepdim=True).sqrt() + 0.01)

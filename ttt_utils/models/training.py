@@ -56,12 +56,12 @@ def train(
     path = data.cache / "models" / f"{key}.safetensors"
     if not path.exists():
         with seeded("initial weights", seed):
-            model = _initial_model(start, recipe, data.classes, source.train.photos.size, weights)
+            model = initial_model(start, recipe, data.classes, source.train.photos.size, weights)
         _fit(model.placed(), source, recipe, seed, path)
     return Checkpoint(path)
 
 
-def _initial_model(
+def initial_model(
     start: Architecture | Checkpoint,
     recipe: Recipe,
     classes: tuple[str, ...],

@@ -1,8 +1,8 @@
 """Settings and data, and the cached calls that follow from them."""
 
-import dataclasses
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from ttt_utils.data.cifar import load_cifar
@@ -14,6 +14,7 @@ from ttt_utils.evaluation.protocols import PROTOCOLS, Protocol
 from ttt_utils.evaluation.tuning import Tuning, tune
 from ttt_utils.methods import Method, Source
 from ttt_utils.models.checkpoint import Checkpoint
+from ttt_utils.models.pretrained import pretrained
 from ttt_utils.models.training import train
 from ttt_utils.study.profile import varied
 from ttt_utils.study.settings import Settings
@@ -39,17 +40,22 @@ class Bench:
     def model(self, task: str = "simclr", seed: int = 0) -> Checkpoint:
         """The calls of notebook 03, repeated: they train only what the cache lacks."""
         if (task, seed) not in self._checkpoints:
-            settings, recipe = self.settings, self.settings.recipe(task)
-            if task == "supervised":
-                checkpoint = train(self.dataset, settings.architecture(), recipe, seed, settings.weights)
-            elif task == "rotation" and settings.rotation_norm == "group":
-                checkpoint = train(
-                    self.dataset, dataclasses.replace(settings.architecture(), norm="group"), recipe, seed
-                )
-            else:
-                checkpoint = train(self.dataset, self.model("supervised", seed), recipe, seed)
-            self._checkpoints[task, seed] = self.keep_model(checkpoint)
+            self._checkpoints[task, seed] = self.keep_model(self._made(task, seed))
         return self._checkpoints[task, seed]
+
+    def _made(self, task: str, seed: int) -> Checkpoint:
+        settings, architecture = self.settings, self.settings.architecture()
+        if task == "pretrained":
+            if settings.aware.fine_tuned or not (architecture.pretrained or settings.weights):
+                return self.model("supervised", seed)
+            # A zoom into a dark corner needs its own contrast.
+            return pretrained(self.dataset, replace(architecture, standardise="photo"), seed, settings.weights)
+        recipe = settings.recipe(task)
+        if task == "supervised":
+            return train(self.dataset, architecture, recipe, seed, settings.weights)
+        if task == "rotation" and settings.rotation_norm == "group":
+            return train(self.dataset, replace(architecture, norm="group"), recipe, seed)
+        return train(self.dataset, self.model("supervised", seed), recipe, seed)
 
     def tuned(self, name: str, protocol: Protocol, data: Sequence[Dataset] | None = None) -> Tuning:
         """Tuned once, with the first seed, on the validation split."""
@@ -67,9 +73,8 @@ class Bench:
 
     def baselines(self, method: Method, protocol: Protocol, data: Dataset | None = None) -> list[Evaluation]:
         """The same models as `runs` adapts, unadapted."""
-        return [
-            evaluate(data or self.dataset, self.model(method.needs, seed), Source(), protocol) for seed in self.seeds
-        ]
+        plain = method.unadapted() or Source()
+        return [evaluate(data or self.dataset, self.model(method.needs, seed), plain, protocol) for seed in self.seeds]
 
     def keep_model(self, checkpoint: Checkpoint) -> Checkpoint:
         return checkpoint

@@ -44,8 +44,8 @@ _CHOICES = {
     "keep": ("best", "last"),
     "views": POLICIES,
 }
-_COUNTS = ("epochs", "batch_size", "steps", "copies", "queue", "neighbours", "supports", "fisher_photos")
-_SHARES = ("weight", "appearance_shift", "label_shift")
+_COUNTS = ("epochs", "batch_size", "steps", "copies", "queue", "neighbours", "supports", "fisher_photos", "references")
+_SHARES = ("weight", "appearance_shift", "label_shift", "zoom", "shrinkage", "doubt")
 
 
 class Section(BaseModel):
@@ -78,6 +78,17 @@ class Explain(Section):
     map_levels: Annotated[int, Field(ge=2)] = 3  # of each kind of simulated shift
 
 
+class Aware(Section):
+    """Notebook 07."""
+
+    fine_tuned: bool = False  # build on the supervised encoder, as a backbone that is not pretrained always does
+    folds: Annotated[int, Field(ge=0)] = 4  # of the training cameras; the validation cameras are one more
+    least_photos: PositiveInt = 15  # for a training camera to be held out
+    limits: list[PositiveInt] = [1, 2, 5, 10, 25]  # on the photos that the method may look at per camera
+    variants: dict[str, dict[str, Any]] = {}  # by name, the parameters of a run with another backbone or size
+    one_camera: Path | None = None  # a folder for the sanity check
+
+
 class Settings(Section):
     profile: str
     dataset: Literal["simulated", "cct-night", "iwildcam", "cifar10", "cifar100"]
@@ -107,6 +118,7 @@ class Settings(Section):
     simulation: dict[str, Any] = {}
     control: Control = Control()
     explain: Explain = Explain()
+    aware: Aware = Aware()
 
     @model_validator(mode="after")
     def _check_names(self) -> "Settings":

@@ -7,6 +7,7 @@ notebooks:
   - 04_tttpp_adaptation
   - 05_baseline_comparison
   - 06_failure_analysis
+  - 07_camera_aware
 seeds: 3
 backbone: resnet18.tv_in1k
 pretrained: true

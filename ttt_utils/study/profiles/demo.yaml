@@ -7,6 +7,7 @@ notebooks:
   - 04_tttpp_adaptation
   - 05_baseline_comparison
   - 06_failure_analysis
+  - 07_camera_aware
   - 08_corruption_control
 backbone: resnet10_slim
 height: 48
@@ -24,6 +25,7 @@ tuning:
   ttt-online: {copies: 8}
 diagnostic_photos: 30
 simulation: {appearance_shift: 0.75}
+aware: {folds: 0}
 explain: {draws: 2, map_levels: 2}
 control:
   corruptions: [grain, haze]

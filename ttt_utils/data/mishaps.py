@@ -1,0 +1,50 @@
+"""A split as if its cameras had gone wrong in ways that mislead a method which relies on them."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+from ttt_utils.data.corruptions import with_pixels
+from ttt_utils.data.dataset import Dataset
+from ttt_utils.fingerprint import fingerprint
+
+STILL_SHARE = 0.8
+
+
+def stopped_clock(data: Dataset, split: str) -> Dataset:
+    return replace(data.keeping(data.split(split).assign(time=pd.Timestamp("2000-01-01"))), shift="stopped clock")
+
+
+def moving_camera(data: Dataset, split: str) -> Dataset:
+    """Each photo shows its own random 70% of the height and width."""
+    photos, rng = data.photos(data.split(split)), np.random.default_rng(0)
+
+    def moved() -> Iterator[np.ndarray]:
+        sides = np.array(photos.size[::-1])
+        for photo in photos.ids:
+            corner = rng.uniform(0, 0.3, 2) * sides
+            window = (*corner, *(corner + 0.7 * sides))
+            yield np.asarray(Image.fromarray(data.pixels.array[photo]).resize(photos.size[::-1], box=window))
+
+    return with_pixels(data, split, "moving camera", fingerprint(moving_camera, photos), moved)
+
+
+def still_animal(data: Dataset, split: str) -> Dataset:
+    """Most of each camera's frames become one of its photos, with fresh sensor noise."""
+    rows, rng = data.split(split), np.random.default_rng(0)
+    sitter = rows.index.to_series().groupby(rows["camera"]).transform(lambda ids: rng.choice(ids))
+    shown = sitter.where(rng.random(len(rows)) < STILL_SHARE, rows.index)
+
+    def noisy() -> Iterator[np.ndarray]:
+        for photo in shown:
+            pixels = data.pixels.array[photo]
+            yield (pixels + rng.normal(0, 1, (*pixels.shape[:2], 1))).clip(0, 255).round().astype(np.uint8)
+
+    relabelled = data.keeping(rows.assign(label=rows.loc[shown, "label"].to_numpy()))
+    return with_pixels(relabelled, split, "still animal", fingerprint(still_animal, data.photos(rows)), noisy)
+
+
+MISHAPS = {"stopped clock": stopped_clock, "moving camera": moving_camera, "still animal": still_animal}

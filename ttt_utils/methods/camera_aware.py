@@ -1,0 +1,107 @@
+"""Camera-aware: what differs from a camera's other photos is the animal, and photos close in time show the same one.
+
+No weight changes. A photo in which nothing is novel gets the linear probe's answer instead.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cache, partial
+
+import torch
+from torch import Tensor
+
+from ttt_utils.data.dataset import SourceData
+from ttt_utils.data.photos import Photos
+from ttt_utils.methods.base import Log, Method, State
+from ttt_utils.methods.discriminant import SHRINKAGE, discriminate, fit_discriminant
+from ttt_utils.methods.linear_probe import LinearProbe
+from ttt_utils.methods.novelty import Description, Look, describe
+from ttt_utils.methods.timeline import SECONDS, by_camera, empty_class, places, time_average
+from ttt_utils.methods.training_features import TrainingFeatures
+from ttt_utils.models.inference import frozen
+from ttt_utils.models.network import Network
+
+
+@dataclass(frozen=True)
+class CameraAware(Method):
+    name = "camera-aware"
+    citation = "This study, after Beery et al., CVPR 2020"
+    needs = "pretrained"
+    prepared_with = ("references", "focus", "zoom", "flips", "shrinkage", "doubt")
+
+    references: int = 8  # the most alike of the photos near in time
+    focus: bool = True  # pool the maps where they are novel
+    zoom: float = 0.3  # the window's share of each side; 0 for no second look
+    seconds: float = SECONDS  # of the averaging over time; 0 for none
+    causal: bool = False  # use earlier photos only
+    flips: bool = False
+    shrinkage: float = SHRINKAGE
+    doubt: float = 0.02  # a photo with less novelty than all but this share of the training animals falls back
+
+    def prepare(self, model: Network, source: SourceData) -> dict[str, Tensor]:
+        stored = TrainingFeatures(model, source.train, _described, replace(self.look, causal=False))
+
+        def cameras() -> Iterator[tuple[Description, Tensor]]:
+            return ((Description(**parts), labels) for parts, labels in stored)
+
+        classes, empty = model.spec.classes, empty_class(model.spec.classes)
+        peaks = torch.cat([of.peak[(of.peak > 0) & (labels != empty)] for of, labels in cameras()])
+        plain = fit_discriminant(((of.plain, labels) for of, labels in cameras()), len(classes), self.shrinkage)
+        if not len(peaks):
+            return {"plain": plain}
+        with_scene = ((self._features(of), labels) for of, labels in cameras() if len(labels) > 1)
+        aware = fit_discriminant(with_scene, len(classes), self.shrinkage)
+        return {"plain": plain, "aware": aware, "least_novelty": peaks.quantile(self.doubt)}
+
+    def adapt(self, state: State, photos: Photos) -> Iterator[Log]:
+        model = frozen(state.model)
+        for camera, rows in by_camera(photos):
+            logits, fell_back = self._logits(state, model, photos[rows], photos[rows])
+            state.memory[camera] = photos[rows], logits
+            yield {"fell_back": fell_back}
+
+    def predict(self, state: State, photos: Photos) -> Tensor:
+        classes = state.model.spec.classes
+        probabilities, model = torch.empty(len(photos), len(classes)), cache(partial(frozen, state.model))
+        for camera, rows in by_camera(photos):
+            seen, seen_logits = state.memory.get(camera, (photos[:0], probabilities[:0]))
+            place, own = places(photos[rows], seen)
+            logits = torch.empty(len(rows), len(classes))
+            logits[own] = seen_logits[place[own]]
+            if not own.all():
+                logits[~own] = self._logits(state, model(), photos[rows[~own]], seen)[0]
+            probabilities[rows] = time_average(
+                photos[rows], logits, seen, seen_logits, self.seconds, self.causal, empty_class(classes)
+            )
+        return probabilities
+
+    def unadapted(self) -> Method:
+        return LinearProbe(self.flips, self.shrinkage)
+
+    def cost(self) -> float:
+        return (1 + bool(self.zoom)) * (1 + self.flips) / 3
+
+    @property
+    def look(self) -> Look:
+        return Look(self.references, self.zoom, self.flips, self.causal)
+
+    def _features(self, description: Description) -> Tensor:
+        return torch.cat([description.focused if self.focus else description.plain, description.zoomed], 1)
+
+    def _logits(self, state: State, model: Network, photos: Photos, seen: Photos) -> tuple[Tensor, float]:
+        """And the share of the photos that fell back."""
+        heads, logits = state.prepared, torch.empty(len(photos), len(model.spec.classes))
+        novel = torch.zeros(len(photos), dtype=torch.bool)
+        for rows, description in describe(model, photos, seen, self.look):
+            logits[rows] = discriminate(description.plain, heads["plain"])
+            if "aware" in heads:
+                novel[rows] = description.peak >= heads["least_novelty"]
+                aware = discriminate(self._features(description), heads["aware"])
+                logits[rows] = torch.where(novel[rows, None], aware, logits[rows])
+        return logits, 1 - novel.float().mean().item()
+
+
+def _described(model: Network, photos: Photos, look: Look) -> dict[str, Tensor]:
+    """Of one camera's photos, which are in time order, against each other."""
+    batches = [description for _, description in describe(model, photos, photos, look)]
+    return dict(zip(Description._fields, map(torch.cat, zip(*batches, strict=True)), strict=True))

@@ -1,0 +1,139 @@
+"""Where a photo differs from its camera's other photos, and the features there."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from ttt_utils.data.photos import Photos, even_batches
+from ttt_utils.methods.timeline import places
+from ttt_utils.models.network import Network
+from ttt_utils.models.stages import Stages, encode
+
+BLOCK = 64  # references come from a photo's own block in time and the two beside it
+RADIUS = 2  # in cells: how far the scene may have moved
+BEST = 3  # a cell is familiar only if this many references have it
+SHARPNESS = 1.5
+CENTRE_SPREAD = 0.3  # of the weights over a zoom, as a share of its sides
+
+
+class Description(NamedTuple):
+    """A row per photo, on the CPU."""
+
+    plain: Tensor  # the features of the whole photo
+    focused: Tensor  # pooled where it is novel
+    zoomed: Tensor  # of a window on its most novel spot
+    novelty: Tensor  # the smoothed map; zero without references
+
+    @property
+    def peak(self) -> Tensor:
+        return self.novelty.flatten(1).amax(1)
+
+
+@dataclass(frozen=True)
+class Look:
+    references: int
+    zoom: float
+    flips: bool
+    causal: bool = False
+
+
+def describe(model: Network, photos: Photos, seen: Photos, look: Look) -> Iterator[tuple[np.ndarray, Description]]:
+    """Batches of one camera's `photos`, by position, against its `seen` ones, which are in time order.
+
+    No photo's result depends on which others are described with it.
+    """
+
+    @lru_cache(3)
+    def block(number: int) -> tuple[Stages, Tensor]:
+        stages = encode(model, seen[number * BLOCK : (number + 1) * BLOCK].load(), look.flips)
+        return stages, _cells(stages)
+
+    place, own = places(photos, seen)
+    groups = 2 * (place // BLOCK) + own
+    order = np.argsort(groups, kind="stable")
+    for group in np.split(order, np.flatnonzero(np.diff(groups[order])) + 1) if len(order) else ():
+        number = int(place[group[0]] // BLOCK)
+        near = np.arange(max(0, number - 1) * BLOCK, min(len(seen), (number + 2 - look.causal) * BLOCK))
+        cells = [block(int(other))[1] for other in np.unique(near // BLOCK)]
+        for rows in (group[batch] for batch in even_batches(len(group), BLOCK)):
+            images = photos[rows].load()
+            stages = block(number)[0].of(place[rows] % BLOCK) if own[rows[0]] else encode(model, images, look.flips)
+            allowed = near < place[rows, None] if look.causal else seen.ids[near] != photos.ids[rows, None]
+            same_burst = seen.sequence[near] == photos.sequence[rows, None]
+            novelty = _novelty(_cells(stages), cells, allowed, same_burst, look.references)
+            yield rows, _description(model, images, stages, novelty, look)
+
+
+def windows(novelty: Tensor, size: tuple[int, int], zoom: float) -> Tensor:
+    """Top, left, height and width in pixels, around each map's peak and inside the photo."""
+    grid, photo = torch.tensor(novelty.shape[1:]), torch.tensor(size)
+    peak = torch.stack(torch.unravel_index(novelty.flatten(1).argmax(1).cpu(), novelty.shape[1:]), 1)
+    sides = (zoom * photo).round().clamp(min=1)
+    corner = ((peak + 0.5) / grid * photo - sides / 2).round().clamp(min=0).minimum(photo - sides)
+    return torch.cat([corner, sides.expand_as(corner)], 1).long()
+
+
+def _cells(stages: Stages) -> Tensor:
+    """(photos, rows, columns, channels), of unit length, from the deepest of the finest maps."""
+    finest = [level for level in stages.maps if level.shape[2:] == stages.maps[0].shape[2:]][-1]
+    return F.normalize(finest.permute(0, 2, 3, 1).float(), dim=3)
+
+
+def _novelty(cells: Tensor, blocks: list[Tensor], allowed: np.ndarray, same_burst: np.ndarray, count: int) -> Tensor:
+    novelty = cells.new_zeros(cells.shape[:3])
+    if not blocks:
+        return novelty
+    likeness = torch.cat([cells.flatten(1) @ block.flatten(1).T for block in blocks], 1).cpu().numpy()
+    for row, order in enumerate(np.argsort(-likeness, kind="stable")):
+        order = order[allowed[row, order]]
+        # Its own burst shows the same animal, so that alone must not make a cell familiar.
+        mates = same_burst[row, order]
+        chosen = order[~mates | (mates.cumsum() < BEST)][:count]
+        if len(chosen):
+            references = torch.stack([blocks[index // BLOCK][index % BLOCK] for index in chosen], 1)
+            novelty[row] = 1 - _best_matches(cells[row], references).topk(min(BEST, len(chosen)), 1).values.mean(1)
+    return novelty
+
+
+def _best_matches(cells: Tensor, references: Tensor) -> Tensor:
+    """The best cosine within RADIUS of each cell. `references` is (rows, references, columns, channels)."""
+    rows, count, columns, _ = references.shape
+    references = references.flatten(1, 2)
+    best = references @ cells.mT
+    for step in range(1, min(RADIUS + 1, rows)):
+        for here, there in ((slice(step, None), slice(-step)), (slice(-step), slice(step, None))):
+            torch.maximum(best[here], references[there] @ cells[here].mT, out=best[here])
+    across = torch.arange(columns, device=cells.device)
+    too_far = 2.0 * ((across[:, None] - across).abs() > RADIUS)
+    return (best.view(rows, count, columns, columns) - too_far).amax(2)
+
+
+def _description(model: Network, images: Tensor, stages: Stages, novelty: Tensor, look: Look) -> Description:
+    flat = novelty.flatten(1)
+    standardised = (flat - flat.mean(1, keepdim=True)) / (flat.std(1, correction=0, keepdim=True) + 1e-6)
+    focused = stages.pooled((SHARPNESS * standardised).softmax(1).view_as(novelty))
+    down, across = (_gaussian(side, novelty.device) for side in novelty.shape[1:])
+    smooth, zoomed = down @ novelty @ across.T, focused[:, :0]
+    if look.zoom:
+        height, width = images.shape[2:]
+        crops = [
+            image[:, top : top + tall, left : left + wide]
+            for image, (top, left, tall, wide) in zip(images, windows(smooth, (height, width), look.zoom), strict=True)
+        ]
+        enlarged = F.interpolate(torch.stack(crops), (height, width), mode="bicubic")
+        y, x = (torch.linspace(-0.5, 0.5, side, device=images.device) for side in novelty.shape[1:])
+        central = torch.exp(-(y[:, None] ** 2 + x**2) / (2 * CENTRE_SPREAD**2))
+        zoomed = encode(model, enlarged, look.flips).pooled(central[None])
+    return Description(*(part.cpu() for part in (stages.pooled(), focused, zoomed, smooth)))
+
+
+def _gaussian(side: int, where: torch.device) -> Tensor:
+    """Smooths along one axis, by one cell."""
+    cells = torch.arange(side, device=where)
+    return (-0.5 * (cells[:, None] - cells) ** 2).softmax(1)
