@@ -8,6 +8,7 @@ from hypothesis import settings
 from ttt_utils.data.dataset import load_dataset
 from ttt_utils.data.simulator import Simulation, simulate
 from ttt_utils.models.backbone import Architecture
+from ttt_utils.models.pretrained import pretrained
 from ttt_utils.models.training import Recipe, train
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
@@ -33,6 +34,7 @@ def models(dataset):
     """By training task."""
     supervised = train(dataset, Architecture("resnet10_slim"), Recipe(epochs=10, lr=3e-3, views="shift"), 0)
     return {"supervised": supervised} | {
+        "pretrained": pretrained(dataset, Architecture("resnet10_slim", standardise="photo"), 0),
         "simclr": train(dataset, supervised, Recipe("simclr", 6, lr=1e-3, views="gentle", keep="last"), 0),
         "rotation": train(dataset, supervised, Recipe("rotation", 3, views="shift", freeze_statistics=True), 0),
     }

@@ -31,6 +31,8 @@ tuning:
   tttpp: {epochs: 4, lr: [1e-4, 1e-3]}
   ttt: {steps: 1, copies: 2, lr: 1e-3}
   ttt-online: {copies: 2, lr: 1e-4}
+explain: {draws: 1, stream_photos: 12}
+aware: {folds: 2, limits: [2], variants: {wider: {width: 80}}}
 diagnostic_photos: 5
 control: {methods: null, corruptions: [grain], episodic_photos: 10, moons_steps: 50}
 """
@@ -119,6 +121,13 @@ def test_the_notebooks_record_what_they_should(out):
     assert notes(out, "04")["gain"] == notes(out, "05")["gains"]["pooled"]["tttpp"]
     assert notes(out, "05")["pretext"]["id_test"]["rotation_accuracy"] > 0.25
     assert notes(out, "06")["effects"]["source"]["corrupted"] == 0 and notes(out, "06")["diverged"] == ["shot-partial"]
+    ladder = notes(out, "04")["ladder"]
+    assert len(ladder) == 8 and ladder["the report's recipe"]["source"] < ladder["views that crop"]["source"]
+    assert len(notes(out, "06")["hypotheses"]) == 4
+    assert min(cell["gain"] for cell in notes(out, "06")["shift_map"] if cell["looks"] == 1) > 0
+    aware = notes(out, "07")
+    assert aware["by_limit"]["test"]["all"] == list(aware["gains"]["test"].values())
+    assert aware["gains"]["held-out"]["high"] >= 0
     assert len(notes(out, "08")["claims"]) == 7 and notes(out, "08")["gains"]["bn"]["value"] > 0
 
 

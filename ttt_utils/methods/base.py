@@ -52,10 +52,6 @@ class Method:
         """One row of probabilities per photo. Changes nothing."""
         return infer(state.model, photos).logits.softmax(1)
 
-    def unadapted(self) -> "Method | None":
-        """What to pair it with, if the model's own classifier is not the right baseline."""
-        return None
-
     def cost(self) -> float:
         """Work per photo, in training passes, for the estimate that precedes a long run."""
         return 1 / 3

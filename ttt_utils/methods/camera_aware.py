@@ -1,6 +1,7 @@
 """Camera-aware: what differs from a camera's other photos is the animal, and photos close in time show the same one.
 
-No weight changes. A photo in which nothing is novel gets the linear probe's answer instead.
+The network does not change. A photo in which nothing is novel gets the plain answer: that of the model's own
+classifier or, where that is blank, of the linear probe.
 """
 
 from collections.abc import Iterator
@@ -9,12 +10,12 @@ from functools import cache, partial
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from ttt_utils.data.dataset import SourceData
 from ttt_utils.data.photos import Photos
 from ttt_utils.methods.base import Log, Method, State
 from ttt_utils.methods.discriminant import SHRINKAGE, discriminate, fit_discriminant
-from ttt_utils.methods.linear_probe import LinearProbe
 from ttt_utils.methods.novelty import Description, Look, describe
 from ttt_utils.methods.timeline import SECONDS, by_camera, empty_class, places, time_average
 from ttt_utils.methods.training_features import TrainingFeatures
@@ -27,8 +28,10 @@ class CameraAware(Method):
     name = "camera-aware"
     citation = "This study, after Beery et al., CVPR 2020"
     needs = "pretrained"
+    grid = {"weight": (0.0, 0.25, 0.5, 1.0)}
     prepared_with = ("references", "focus", "zoom", "flips", "shrinkage", "doubt")
 
+    weight: float = 1.0  # of its logits against the plain ones, which may be better on a fine-tuned model
     references: int = 8  # the most alike of the photos near in time
     focus: bool = True  # pool the maps where they are novel
     zoom: float = 0.3  # the window's share of each side; 0 for no second look
@@ -75,9 +78,6 @@ class CameraAware(Method):
             )
         return probabilities
 
-    def unadapted(self) -> Method:
-        return LinearProbe(self.flips, self.shrinkage)
-
     def cost(self) -> float:
         return (1 + bool(self.zoom)) * (1 + self.flips) / 3
 
@@ -91,12 +91,14 @@ class CameraAware(Method):
     def _logits(self, state: State, model: Network, photos: Photos, seen: Photos) -> tuple[Tensor, float]:
         """And the share of the photos that fell back."""
         heads, logits = state.prepared, torch.empty(len(photos), len(model.spec.classes))
+        own_weights, own_bias = (parameter.cpu() for parameter in model.classifier.parameters())
         novel = torch.zeros(len(photos), dtype=torch.bool)
         for rows, description in describe(model, photos, seen, self.look):
-            logits[rows] = discriminate(description.plain, heads["plain"])
+            own = F.linear(description.plain[:, : own_weights.shape[1]], own_weights, own_bias)
+            logits[rows] = own if own_weights.any() else discriminate(description.plain, heads["plain"])
             if "aware" in heads:
                 novel[rows] = description.peak >= heads["least_novelty"]
-                aware = discriminate(self._features(description), heads["aware"])
+                aware = logits[rows].lerp(discriminate(self._features(description), heads["aware"]), self.weight)
                 logits[rows] = torch.where(novel[rows, None], aware, logits[rows])
         return logits, 1 - novel.float().mean().item()
 

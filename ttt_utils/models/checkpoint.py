@@ -54,7 +54,11 @@ class Checkpoint:
 
     @property
     def name(self) -> str:
-        return f"{self.spec.architecture.backbone.partition('.')[0]}-{self.details['recipe']['task']}"
+        return f"{self.spec.architecture.backbone.partition('.')[0]}-{self.task}"
+
+    @property
+    def task(self) -> str:
+        return self.details["recipe"]["task"]
 
     @property
     def seed(self) -> int:

@@ -30,7 +30,7 @@ class Stages(NamedTuple):
             if weights is None:
                 parts.append(cells.mean(2))
             else:
-                share = F.adaptive_avg_pool2d(weights.cpu(), level.shape[2:]).flatten(1).to(cells.device)
+                share = F.interpolate(weights.cpu()[:, None], level.shape[2:], mode="area").flatten(1).to(cells.device)
                 parts.append((cells @ (share / share.sum(1, keepdim=True))[..., None])[..., 0])
         return torch.cat(parts, 1)
 

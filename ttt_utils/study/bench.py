@@ -13,6 +13,7 @@ from ttt_utils.evaluation.evaluate import Evaluation, evaluate
 from ttt_utils.evaluation.protocols import PROTOCOLS, Protocol
 from ttt_utils.evaluation.tuning import Tuning, tune
 from ttt_utils.methods import Method, Source
+from ttt_utils.methods.linear_probe import LinearProbe
 from ttt_utils.models.checkpoint import Checkpoint
 from ttt_utils.models.pretrained import pretrained
 from ttt_utils.models.training import train
@@ -47,7 +48,7 @@ class Bench:
         settings, architecture = self.settings, self.settings.architecture()
         if task == "pretrained":
             if settings.aware.fine_tuned or not (architecture.pretrained or settings.weights):
-                return self.model("supervised", seed)
+                return self.model("simclr", seed)
             # A zoom into a dark corner needs its own contrast.
             return pretrained(self.dataset, replace(architecture, standardise="photo"), seed, settings.weights)
         recipe = settings.recipe(task)
@@ -72,8 +73,8 @@ class Bench:
         return [evaluate(data or self.dataset, model, method, protocol, watch=watch) for model in models]
 
     def baselines(self, method: Method, protocol: Protocol, data: Dataset | None = None) -> list[Evaluation]:
-        """The same models as `runs` adapts, unadapted."""
-        plain = method.unadapted() or Source()
+        """The same models as `runs` adapts, unadapted. One with no classifier of its own gets a linear probe."""
+        plain = LinearProbe() if self.model(method.needs).task == "pretrained" else Source()
         return [evaluate(data or self.dataset, self.model(method.needs, seed), plain, protocol) for seed in self.seeds]
 
     def keep_model(self, checkpoint: Checkpoint) -> Checkpoint:

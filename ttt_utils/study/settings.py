@@ -81,11 +81,11 @@ class Explain(Section):
 class Aware(Section):
     """Notebook 07."""
 
-    fine_tuned: bool = False  # build on the supervised encoder, as a backbone that is not pretrained always does
+    fine_tuned: bool = False  # build on the source model, as a backbone that is not pretrained always does
     folds: Annotated[int, Field(ge=0)] = 4  # of the training cameras; the validation cameras are one more
     least_photos: PositiveInt = 15  # for a training camera to be held out
     limits: list[PositiveInt] = [1, 2, 5, 10, 25]  # on the photos that the method may look at per camera
-    variants: dict[str, dict[str, Any]] = {}  # by name, the parameters of a run with another backbone or size
+    variants: dict[str, dict[str, Any]] | None = None  # by name, the parameters of a run with another backbone or size
     one_camera: Path | None = None  # a folder for the sanity check
 
 

@@ -24,3 +24,8 @@ tuning:
   tttpp: {epochs: 8, batch_size: 32, queue: 128}
   ttt: {steps: 3, copies: 8}
   ttt-online: {copies: 8}
+  camera-aware: {weight: 1.0}  # chosen on the held-out folds
+aware:
+  variants:
+    384 pixels: {height: 288, width: 384}
+    DINOv2-S at 336 pixels: {backbone: vit_small_patch14_dinov2.lvd142m, height: 252, width: 336}

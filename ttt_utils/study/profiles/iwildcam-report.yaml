@@ -4,6 +4,7 @@ extends: iwildcam
 epochs: 20
 training: {optimiser: sgd, lr: 0.2, schedule: constant, batch_size: 256, views: flip, keep: last}
 joint: {lr: 0.2, head_only: true, views: no-crop}
+notebooks: [01_data_exploration, 02_backbone_stem, 03_joint_training, 04_tttpp_adaptation, 05_baseline_comparison, 06_failure_analysis]
 explain: {experiments: []}
 methods: [source, tent, shot, tttpp]
 protocols: [pooled-30%]

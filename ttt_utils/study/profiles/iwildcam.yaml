@@ -16,3 +16,5 @@ tuning:
   shot-partial: {epochs: 5, batch_size: 64}
   tttpp: {epochs: 8, batch_size: 128, queue: 1536}
   eata: {redundancy: 0.05}
+  camera-aware: {weight: [0, 0.25, 0.5, 1.0]}
+aware: {fine_tuned: true, folds: 0, variants: null}
