@@ -25,6 +25,21 @@ def training_passes(settings: Settings, photos: dict[str, int]) -> float:
         candidates = math.prod(len(values) for values in settings.grid(method.name).values())
         protocols = 1 if method.episodic else len(settings.protocols)
         total += protocols * method.cost() * (candidates * photos["val"] + settings.seeds * photos["test"])
+    return total + _side_experiments(settings, photos)
+
+
+def _side_experiments(settings: Settings, photos: dict[str, int]) -> float:
+    first, second = (settings.recipe(task).epochs * photos["train"] for task in ("supervised", "simclr"))
+    model, adaptation = first + 2 * second, settings.method("tttpp").cost() * photos["test"]
+    # The experiments on short streams cost little beside these.
+    explain = {
+        "ladder": 2 * first + 3.4 * second + 4.4 * adaptation,
+        "weak-source": 0.4 * model + 2 * adaptation,
+        "pretext": 4 * second + 2.7 * adaptation,
+    }
+    total = sum(explain.get(name, 0) for name in settings.explain.experiments)
+    if any("camera_aware" in notebook for notebook in settings.notebooks):
+        total += settings.aware.folds * model + 4 * photos["train"] + 15 * photos["val"] + 8 * photos["test"]
     return total
 
 
