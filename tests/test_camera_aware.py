@@ -49,6 +49,11 @@ def test_time_averaging_by_hand():
     torch.testing.assert_close(earlier, torch.stack([torch.tensor(chances[0]), both[1], torch.tensor(chances[2])]))
 
 
+def test_causal_averaging_leaves_out_photos_of_the_same_instant():
+    chances = [[0.2, 0.8], [0.9, 0.1]]
+    torch.testing.assert_close(averaged(timeline([5, 5], [0, 0]), chances, causal=True), torch.tensor(chances))
+
+
 def test_an_empty_frame_stays_empty_and_has_no_vote():
     chances = [[0.39, 0.01, 0.6], [1e-4, 0.9999, 1e-12], [0.39, 0.01, 0.6]]
     result = averaged(timeline([0, 1, 2]), chances, empty=1)
@@ -158,3 +163,10 @@ def test_time_averaging_wraps_any_method(dataset, models):
     )
     assert off.predictions["prediction"].equals(plain.predictions["prediction"])
     assert not np.allclose(on.predictions["confidence"], plain.predictions["confidence"], atol=0.01)
+
+
+def test_a_class_seen_only_at_one_photo_cameras_is_still_predicted(dataset, models):
+    catalog, rare = dataset.catalog, dataset.catalog["label"].eq(1) & dataset.catalog["split"].eq("train")
+    scattered = replace(dataset, catalog=catalog.assign(camera=catalog["camera"].mask(rare, catalog["path"])))
+    run = evaluate(scattered.keeping(dataset.split("id_test")), models["pretrained"], CameraAware(), split="id_test")
+    assert (run.predictions["prediction"] == 1).any()

@@ -14,6 +14,7 @@ from ttt_utils.evaluation.intervals import Interval, difference, extra_gain
 from ttt_utils.evaluation.protocols import CameraGroups
 from ttt_utils.methods import METHODS, Source
 from ttt_utils.models.contrastive import contrastive_loss
+from ttt_utils.study.profile import load_settings
 
 
 @pytest.mark.parametrize(
@@ -84,12 +85,22 @@ def test_photos_of_one_burst_are_not_pushed_apart():
 
 def test_one_camera_is_cut_between_bursts_whatever_the_tables_order(tmp_path):
     labels = ["elk"] * 3 + ["empty"] * 3 + ["Elk"] * 4 + ["empty"] * 3
-    rows = [f"{number:02}.png,{label}" for number, label in enumerate(labels)]
+    rows = [f"{number}.png,{label}" for number, label in enumerate(labels)]
     for number in range(len(labels)):
-        Image.new("RGB", (8, 8)).save(tmp_path / f"{number:02}.png")
+        Image.new("RGB", (8, 8)).save(tmp_path / f"{number}.png")
     (tmp_path / "labels.csv").write_text("\n".join(["path,label", *reversed(rows)]))
     data = load_one_camera(tmp_path, (32, 32), tmp_path / "cache")
     assert data.classes == ("elk", "empty") and data.split("test")["path"].tolist() == ["10.png", "11.png", "12.png"]
-    (tmp_path / "labels.csv").write_text("\n".join(["path,label", *rows[:6]]))
-    with pytest.raises(StudyError, match="time order"):
-        load_one_camera(tmp_path, (32, 32), tmp_path / "cache")
+    for too_few in (rows[:6], []):
+        (tmp_path / "labels.csv").write_text("\n".join(["path,label", *too_few]))
+        with pytest.raises(StudyError, match="time order"):
+            load_one_camera(tmp_path, (32, 32), tmp_path / "cache")
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("aware.one_camera", "nowhere"), ("aware.variants.big.heigth", 64), ("tuning.camera-aware.shrinkage", 0)],
+)
+def test_a_mistake_in_a_late_experiment_is_caught_at_once(name, value):
+    with pytest.raises(StudyError, match=name.rpartition(".")[2]):
+        load_settings("demo", {name: value})

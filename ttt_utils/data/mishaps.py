@@ -33,10 +33,11 @@ def moving_camera(data: Dataset, split: str) -> Dataset:
 
 
 def still_animal(data: Dataset, split: str) -> Dataset:
-    """Most of each camera's frames become one of its photos, with fresh sensor noise."""
+    """In most of each camera's bursts, every frame becomes the same one of its photos, with fresh sensor noise."""
     rows, rng = data.split(split), np.random.default_rng(0)
     sitter = rows.index.to_series().groupby(rows["camera"]).transform(lambda ids: rng.choice(ids))
-    shown = sitter.where(rng.random(len(rows)) < STILL_SHARE, rows.index)
+    bursts, names = pd.factorize(rows["sequence"])
+    shown = sitter.where((rng.random(len(names)) < STILL_SHARE)[bursts], rows.index)
 
     def noisy() -> Iterator[np.ndarray]:
         for photo in shown:

@@ -24,11 +24,13 @@ def load_one_camera(folder: Path, size: tuple[int, int], cache: Path) -> Dataset
     require(labels, table["path"], table["path"].map(lambda path: (folder / path).is_file()), f"a photo in {folder}")
     require(labels, table["path"], ~table["path"].duplicated(), "a file that no other row names")
     require(labels, table["label"], table["label"] != "", "a class, such as empty")
-    table = table.sort_values("path").reset_index(drop=True)
+    table = table.sort_values("path", key=_with_padded_numbers).reset_index(drop=True)
     numbers, classes = pd.factorize(table["label"].str.lower(), sort=True)
     changes = np.flatnonzero(np.diff(numbers)) + 1
-    if len(changes) < len(classes):
-        raise StudyError(f"In {labels}, no class comes back after another one. Name the files in time order.")
+    if len(changes) < max(1, len(classes)):
+        raise StudyError(
+            f"In {labels}, no class comes back after another one. List several bursts, named in time order."
+        )
     cut = changes[np.abs(changes - TRAINING_SHARE * len(table)).argmin()]
     catalog = table.assign(
         camera=folder.name,
@@ -41,3 +43,7 @@ def load_one_camera(folder: Path, size: tuple[int, int], cache: Path) -> Dataset
     return Dataset(
         catalog, tuple(classes), decode_all(folder, table["path"].tolist(), size, cache), About(folder.name), cache
     )
+
+
+def _with_padded_numbers(paths: pd.Series) -> pd.Series:
+    return paths.str.replace(r"\d+", lambda number: number[0].zfill(20), regex=True)

@@ -15,7 +15,7 @@ from torch.nn import functional as F
 from ttt_utils.data.dataset import SourceData
 from ttt_utils.data.photos import Photos
 from ttt_utils.methods.base import Log, Method, State
-from ttt_utils.methods.discriminant import SHRINKAGE, discriminate, fit_discriminant
+from ttt_utils.methods.discriminant import ABSENT, SHRINKAGE, discriminate, fit_discriminant
 from ttt_utils.methods.novelty import Description, Look, describe
 from ttt_utils.methods.timeline import SECONDS, by_camera, empty_class, places, time_average
 from ttt_utils.methods.training_features import TrainingFeatures
@@ -54,7 +54,7 @@ class CameraAware(Method):
             return {"plain": plain}
         with_scene = ((self._features(of), labels) for of, labels in cameras() if len(labels) > 1)
         aware = fit_discriminant(with_scene, len(classes), self.shrinkage)
-        return {"plain": plain, "aware": aware, "least_novelty": peaks.quantile(self.doubt)}
+        return {"plain": plain, "aware": aware, "least_novelty": peaks.quantile(self.doubt) * (self.doubt > 0)}
 
     def adapt(self, state: State, photos: Photos) -> Iterator[Log]:
         model = frozen(state.model)
@@ -97,9 +97,10 @@ class CameraAware(Method):
             own = F.linear(description.plain[:, : own_weights.shape[1]], own_weights, own_bias)
             logits[rows] = own if own_weights.any() else discriminate(description.plain, heads["plain"])
             if "aware" in heads:
-                novel[rows] = description.peak >= heads["least_novelty"]
+                novel[rows] = description.peak > heads["least_novelty"]
                 aware = logits[rows].lerp(discriminate(self._features(description), heads["aware"]), self.weight)
-                logits[rows] = torch.where(novel[rows, None], aware, logits[rows])
+                # A class seen only at one-photo cameras is known to the plain classifier alone.
+                logits[rows] = torch.where(novel[rows, None] & (heads["aware"][-1] > ABSENT), aware, logits[rows])
         return logits, 1 - novel.float().mean().item()
 
 

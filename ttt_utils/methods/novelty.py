@@ -64,7 +64,8 @@ def describe(model: Network, photos: Photos, seen: Photos, look: Look) -> Iterat
         for rows in (group[batch] for batch in even_batches(len(group), BLOCK)):
             images = photos[rows].load()
             stages = block(number)[0].of(place[rows] % BLOCK) if own[rows[0]] else encode(model, images, look.flips)
-            allowed = near < place[rows, None] if look.causal else seen.ids[near] != photos.ids[rows, None]
+            earlier = seen.time[near] < photos.time[rows, None]
+            allowed = earlier if look.causal else seen.ids[near] != photos.ids[rows, None]
             same_burst = seen.sequence[near] == photos.sequence[rows, None]
             novelty = _novelty(_cells(stages), cells, allowed, same_burst, look.references)
             yield rows, _description(model, images, stages, novelty, look)

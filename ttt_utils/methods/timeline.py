@@ -46,6 +46,8 @@ def time_average(
     apart = np.abs((seen.time[near] - photos.time[:, None]) / np.timedelta64(1, "s"))
     instant = exists & (apart == 0)
     stopped = (instant & (seen.sequence[near] != photos.sequence[:, None])).any(1) | (instant.sum(1) >= NEIGHBOURS)
+    if causal:
+        exists &= ~instant  # which of them came first is unknown
     weights = torch.tensor(np.nan_to_num(np.exp(-apart / seconds)) * exists * ~stopped[:, None]).float()
     (animal, species), (seen_animal, seen_species) = (_split(part, empty) for part in (logits, seen_logits))
     weights = weights * seen_animal[near]

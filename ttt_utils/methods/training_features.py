@@ -23,7 +23,8 @@ class TrainingFeatures:
     def __init__(
         self, model: Network, train: Labelled, extract: Callable[[Network, Photos, Any], dict[str, Tensor]], how: Any
     ) -> None:
-        key, model = fingerprint(extract, model.encoder, model.spec.architecture, how, hardware()), frozen(model)
+        key = fingerprint(extract, how, Network, frozen, model.encoder, model.spec.architecture, hardware())
+        model = frozen(model)
         self._cameras = []
         for _, rows in progress(list(by_camera(train.photos)), "Training cameras"):
             camera = train[rows]

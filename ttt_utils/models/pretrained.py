@@ -5,6 +5,7 @@ from pathlib import Path
 import torch
 
 from ttt_utils.data.dataset import Dataset
+from ttt_utils.device import seeded
 from ttt_utils.fingerprint import fingerprint
 from ttt_utils.models.backbone import Architecture
 from ttt_utils.models.checkpoint import Checkpoint, save_checkpoint
@@ -18,7 +19,8 @@ def pretrained(data: Dataset, architecture: Architecture, seed: int, weights: Pa
         data.cache / "models" / f"{fingerprint(pretrained, data.classes, size, architecture, seed, given)}.safetensors"
     )
     if not path.exists():
-        model = initial_model(architecture, Recipe(views="none"), data.classes, size, weights)
+        with seeded("initial weights", seed):
+            model = initial_model(architecture, Recipe(views="none"), data.classes, size, weights)
         for parameter in model.classifier.parameters():
             torch.nn.init.zeros_(parameter)
         history = [{"epoch": 0, "val_accuracy": None, "val_macro_f1": None}]

@@ -14,7 +14,10 @@ from ttt_utils.study.settings import Settings
 
 def load_settings(profile: str, parameters: Mapping[str, Any] | None = None) -> Settings:
     """`profile` is a shipped name or a YAML file. A parameter's name may reach into a section: `training.lr`."""
-    return _validated(_read(str(profile), ()), Path(profile).stem, parameters or {})
+    settings = _validated(_read(str(profile), ()), Path(profile).stem, parameters or {})
+    for variant in (settings.aware.variants or {}).values():
+        varied(settings, variant)
+    return settings
 
 
 def varied(settings: Settings, parameters: Mapping[str, Any]) -> Settings:

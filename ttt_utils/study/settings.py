@@ -9,6 +9,7 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    DirectoryPath,
     Field,
     PositiveInt,
     TypeAdapter,
@@ -45,7 +46,7 @@ _CHOICES = {
     "views": POLICIES,
 }
 _COUNTS = ("epochs", "batch_size", "steps", "copies", "queue", "neighbours", "supports", "fisher_photos", "references")
-_SHARES = ("weight", "appearance_shift", "label_shift", "zoom", "shrinkage", "doubt")
+_SHARES = ("weight", "appearance_shift", "label_shift", "zoom", "doubt")
 
 
 class Section(BaseModel):
@@ -86,7 +87,7 @@ class Aware(Section):
     least_photos: PositiveInt = 15  # for a training camera to be held out
     limits: list[PositiveInt] = [1, 2, 5, 10, 25]  # on the photos that the method may look at per camera
     variants: dict[str, dict[str, Any]] | None = None  # by name, the parameters of a run with another backbone or size
-    one_camera: Path | None = None  # a folder for the sanity check
+    one_camera: DirectoryPath | None = None  # a folder for the sanity check
 
 
 class Settings(Section):
@@ -193,6 +194,8 @@ def _checked(kind: type, section: str, given: dict[str, Any], reserved: tuple[st
         wanted = get_type_hints(kind)[name]
         if name in _CHOICES:
             wanted = Literal[tuple(_CHOICES[name])]
+        elif name == "shrinkage":
+            wanted = Annotated[float, Field(ge=0.001, le=1)]  # with none, the covariance has no inverse
         elif wanted in (int, float):
             lowest = 1 if name in _COUNTS or name.endswith(("_cameras", "_camera")) else 0
             wanted = Annotated[wanted, Field(ge=lowest, le=1 if name in _SHARES else None, allow_inf_nan=False)]
