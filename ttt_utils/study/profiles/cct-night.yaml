@@ -29,3 +29,4 @@ aware:
   variants:
     384 pixels: {height: 288, width: 384}
     DINOv2-S at 336 pixels: {backbone: vit_small_patch14_dinov2.lvd142m, height: 252, width: 336}
+    DINOv2-B at 336 pixels: {backbone: vit_base_patch14_dinov2.lvd142m, height: 252, width: 336}
