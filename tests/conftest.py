@@ -1,8 +1,11 @@
+import itertools
 import os
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import settings
 
 from ttt_utils.data.dataset import load_dataset
@@ -62,3 +65,23 @@ def generated_cifar(tmp_path_factory):
 @pytest.fixture(scope="session")
 def imagecorruptions():
     return pytest.importorskip("imagecorruptions", reason="its OpenCV needs libGL", exc_type=ImportError)
+
+
+@pytest.fixture
+def stopped_at_save(monkeypatch):
+    """A context in which the run is interrupted once it has saved its progress so many times."""
+
+    @contextmanager
+    def stopping(saves):
+        save, counter = torch.save, itertools.count(1)
+
+        def counted(*arguments):
+            if next(counter) > saves:
+                raise KeyboardInterrupt
+            save(*arguments)
+
+        with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
+            patched.setattr(torch, "save", counted)
+            yield
+
+    return stopping

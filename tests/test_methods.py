@@ -14,14 +14,22 @@ from ttt_utils.data.cifar import load_cifar
 from ttt_utils.data.corruptions import corrupted
 from ttt_utils.device import seeded
 from ttt_utils.evaluation.adaptation import prepare
-from ttt_utils.evaluation.evaluate import evaluate
+from ttt_utils.evaluation.evaluate import evaluate, source_pass
 from ttt_utils.evaluation.protocols import PER_CAMERA, POOLED, Protocol
 from ttt_utils.methods import METHODS, Source, State
 from ttt_utils.models.backbone import Architecture
-from ttt_utils.models.shared_pass import shared_pass
 from ttt_utils.models.training import Recipe, train
 
-QUICK = {"epochs": 4, "batch_size": 8, "queue": 16, "copies": 4, "steps": 2, "fisher_photos": 32, "lr": 1e-3}
+QUICK = {
+    "epochs": 4,
+    "batch_size": 8,
+    "queue": 16,
+    "copies": 4,
+    "steps": 2,
+    "fisher_photos": 32,
+    "lr": 1e-3,
+    "views": 2,
+}
 
 
 def quick(name):
@@ -31,7 +39,7 @@ def quick(name):
 
 def fresh_state(data, model, method):
     prepared = prepare(data, model, method)
-    shared = shared_pass(model, data.photos(data.split("test")), data.cache)
+    shared = source_pass(model, method, data.photos(data.split("test")), data.cache)
     return State(model.load(), load_file(prepared) if prepared else {}, shared)
 
 

@@ -17,7 +17,7 @@ from ttt_utils.data import cifar, iwildcam
 from ttt_utils.errors import StudyError
 from ttt_utils.files import atomic
 
-_OWN_COPY = "or fetch it another way and name it with --from."
+OWN_COPY = "or fetch it another way and name it with --from."
 
 
 def download(url: str, file: Path) -> Path:
@@ -25,7 +25,7 @@ def download(url: str, file: Path) -> Path:
     try:
         return Path(pooch.retrieve(url, None, file.name, file.parent, progressbar=True))
     except OSError as error:
-        raise StudyError(f"Could not download {url} ({error}). Try again later, {_OWN_COPY}") from None
+        raise StudyError(f"Could not download {url} ({error}). Try again later, {OWN_COPY}") from None
 
 
 def unpack(archive: Path, folder: Path) -> Path:
@@ -37,7 +37,7 @@ def unpack(archive: Path, folder: Path) -> Path:
                 tar.extractall(folder, filter="data")
     except (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error):
         raise StudyError(
-            f"{archive.name} is cut short, damaged or not a tar or zip archive. Download it again, {_OWN_COPY}"
+            f"{archive.name} is cut short, damaged or not a tar or zip archive. Download it again, {OWN_COPY}"
         ) from None
     return folder
 
@@ -81,7 +81,7 @@ def install_cifar(name: str, target: Path, source: Path | None = None) -> None:
                 except (OSError, RuntimeError) as error:
                     raise StudyError(
                         f"Could not get {name} from {source or 'its home'} ({str(error).split('. ')[0]}). Try the "
-                        f"download later, {_OWN_COPY}"
+                        f"download later, {OWN_COPY}"
                     ) from None
                 arrays = {"images": official.data, "labels": official.targets, "classes": official.classes}
             if f"cifar{len(arrays['classes'])}" != name:

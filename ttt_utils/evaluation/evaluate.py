@@ -3,6 +3,7 @@
 import copy
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ from ttt_utils.evaluation.adaptation import StreamResult, adapt_stream, prepare,
 from ttt_utils.evaluation.protocols import POOLED, Protocol, Stream
 from ttt_utils.fingerprint import fingerprint
 from ttt_utils.methods import Method, State
+from ttt_utils.methods.view_rules import ViewRule
 from ttt_utils.metrics import scores
 from ttt_utils.models.checkpoint import Checkpoint
 from ttt_utils.models.shared_pass import SharedPass, shared_pass
@@ -81,7 +83,7 @@ def evaluate(
     # Loaded only if some stream is not in the cache.
     model, shared = (
         cache(checkpoint.load),
-        cache(partial(shared_pass, checkpoint, data.photos(rows), data.cache)),
+        cache(partial(source_pass, checkpoint, method, data.photos(rows), data.cache)),
     )
 
     def new_state() -> State:
@@ -118,14 +120,24 @@ def evaluate(
     )
 
 
-def _predictions(stream: Stream, result: StreamResult) -> pd.DataFrame:
-    confidence, classes = result.probabilities.max(1)
-    table = stream.scored[["path", "camera", "label"]].assign(
+def source_pass(checkpoint: Checkpoint, method: Method, photos: Photos, cache: Path) -> SharedPass:
+    if isinstance(method, ViewRule):
+        return method.view_pass(checkpoint.load(), photos)
+    return shared_pass(checkpoint, photos, cache)
+
+
+def predictions_table(rows: pd.DataFrame, probabilities: torch.Tensor) -> pd.DataFrame:
+    confidence, classes = probabilities.max(1)
+    table = rows[["path", "camera", "label"]].assign(
         prediction=pd.array(classes.numpy(), "Int64"),
         confidence=confidence.numpy(),
         position=range(len(classes)),
     )
-    table["prediction"] = table["prediction"].mask(table["confidence"].isna())
+    return table.assign(prediction=table["prediction"].mask(table["confidence"].isna()))
+
+
+def _predictions(stream: Stream, result: StreamResult) -> pd.DataFrame:
+    table, classes = predictions_table(stream.scored, result.probabilities), result.probabilities.argmax(1)
     if result.watch:
         labels = torch.tensor(table["label"].to_numpy())
         best = max([*result.snapshots.values(), classes], key=lambda iterate: int((iterate == labels).sum()))

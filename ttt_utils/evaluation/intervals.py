@@ -64,8 +64,9 @@ def extra_gain(
     return Interval(*(2 * end for end in half))
 
 
-def mean_interval(values: Sequence[float]) -> Interval:
+def mean_interval(values: Sequence[float], weights: Sequence[float] | None = None) -> Interval:
     """The mean, from a bootstrap over the values themselves."""
-    means = np.random.default_rng(0).choice(values, (RESAMPLES, len(values))).mean(1)
+    drawn = np.random.default_rng(0).choice(len(values), (RESAMPLES, len(values)))
+    means = np.average(np.take(values, drawn), 1, None if weights is None else np.take(weights, drawn))
     low, high = np.quantile(means, [0.025, 0.975]) if len(values) > 1 else (np.nan, np.nan)
-    return Interval(float(np.mean(values)), float(low), float(high))
+    return Interval(float(np.average(values, weights=weights)), float(low), float(high))

@@ -1,7 +1,7 @@
 """Choosing a method's settings on the validation split."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ttt_utils.data.dataset import Dataset
-from ttt_utils.evaluation.evaluate import evaluate
+from ttt_utils.evaluation.evaluate import Evaluation, evaluate
 from ttt_utils.evaluation.protocols import Protocol
 from ttt_utils.methods import Method
 from ttt_utils.models.checkpoint import Checkpoint
@@ -45,15 +45,22 @@ def tune(
     grid: Mapping[str, Sequence[Any]] | None = None,
 ) -> Tuning:
     """The best mean macro-F1 on `val` over `data`, among the combinations of `grid` (by default the method's)."""
-    grid = method.grid if grid is None else grid
+    shifts = [data] if isinstance(data, Dataset) else data
+
+    def validate(candidate: Method) -> list[Evaluation]:
+        return [evaluate(shifted, checkpoint, candidate, protocol, "val") for shifted in shifts]
+
+    return best_of(method, method.grid if grid is None else grid, protocol.name, validate)
+
+
+def best_of(
+    method: Method, grid: Mapping[str, Sequence[Any]], protocol: str, validate: Callable[[Method], Sequence[Evaluation]]
+) -> Tuning:
     settings = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
     rows = []
     for setting in settings:
-        runs = [
-            evaluate(shifted, checkpoint, replace(method, **setting), protocol, "val").scores
-            for shifted in ([data] if isinstance(data, Dataset) else data)
-        ]
-        rows.append(setting | pd.DataFrame(runs).mean(skipna=False).to_dict())
+        scores = [run.scores for run in validate(replace(method, **setting))]
+        rows.append(setting | pd.DataFrame(scores).mean(skipna=False).to_dict())
     candidates = pd.DataFrame(rows)
     winner = int(np.argmax(candidates["macro_f1"].fillna(-1)))
-    return Tuning(replace(method, **settings[winner]), protocol.name, grid, candidates)
+    return Tuning(replace(method, **settings[winner]), protocol, grid, candidates)

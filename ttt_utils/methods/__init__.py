@@ -3,9 +3,11 @@
 from ttt_utils.methods.base import Method, OnlineMethod, State
 from ttt_utils.methods.bn import BatchStatistics
 from ttt_utils.methods.camera_aware import CameraAware
+from ttt_utils.methods.cotta import Cotta
 from ttt_utils.methods.eata import Eata
 from ttt_utils.methods.label_shift import LabelShift
 from ttt_utils.methods.lame import Lame
+from ttt_utils.methods.noise_robust import NoiseRobust
 from ttt_utils.methods.sar import Sar
 from ttt_utils.methods.shot import Shot, ShotPartial
 from ttt_utils.methods.source import Source
@@ -13,11 +15,12 @@ from ttt_utils.methods.t3a import T3a
 from ttt_utils.methods.tent import Tent
 from ttt_utils.methods.ttt import TTT, OnlineTTT
 from ttt_utils.methods.tttpp import TTTPlusPlus
+from ttt_utils.methods.view_rules import RULES
 
 __all__ = ["METHODS", "Method", "OnlineMethod", "Source", "State"]
 
 METHODS: dict[str, type[Method]] = {
     method.name: method
     for method in (Source, BatchStatistics, Tent, Shot, ShotPartial, TTTPlusPlus, TTT, OnlineTTT)
-    + (Eata, Sar, Lame, T3a, LabelShift, CameraAware)
+    + (Eata, Sar, Lame, T3a, LabelShift, CameraAware, Cotta, NoiseRobust, *RULES)
 }

@@ -2,7 +2,9 @@
 
 import math
 
+from scipy.optimize import minimize_scalar
 from torch import Tensor
+from torch.nn import functional as F
 
 
 def entropy(logits: Tensor) -> Tensor:
@@ -13,3 +15,12 @@ def entropy(logits: Tensor) -> Tensor:
 def reliable_below(logits: Tensor) -> float:
     """E0 = 0.4 ln C, the entropy under which EATA and SAR trust a prediction."""
     return 0.4 * math.log(logits.shape[1])
+
+
+def fit_temperature(logits: Tensor, labels: Tensor) -> float:
+    """The divisor of the logits, between 1/20 and 20, with the lowest cross-entropy."""
+
+    def loss(log_temperature: float) -> float:
+        return float(F.cross_entropy(logits / math.exp(log_temperature), labels))
+
+    return math.exp(minimize_scalar(loss, bounds=(-3, 3), method="bounded").x)

@@ -1,0 +1,155 @@
+"""The continual protocol: one model meets segment after segment, and is never told where one ends."""
+
+import json
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+from safetensors import safe_open
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from ttt_utils.data.dataset import Dataset
+from ttt_utils.data.photos import Photos
+from ttt_utils.device import hardware, seeded
+from ttt_utils.errors import StudyError
+from ttt_utils.evaluation.adaptation import prepare
+from ttt_utils.evaluation.evaluate import Evaluation, predictions_table
+from ttt_utils.evaluation.segments import Segment
+from ttt_utils.files import atomic
+from ttt_utils.fingerprint import fingerprint
+from ttt_utils.methods import Method, OnlineMethod, Source, State
+from ttt_utils.models.checkpoint import Checkpoint, save_tensors
+from ttt_utils.models.inference import infer
+from ttt_utils.progress import progress
+
+SECONDS_BETWEEN_SAVES = 30.0
+
+
+@dataclass(frozen=True, eq=False)
+class ContinualRun:
+    passes: list[Evaluation]  # over the whole stream; their predictions also have a `segment`
+    probes: list[Evaluation]  # on the probe, which nothing learns from: before the stream, then after each pass
+
+
+@dataclass(frozen=True)
+class _Unadapted(OnlineMethod):
+    name = "source"
+
+    def answer(self, state: State, batch: Photos) -> Tensor:
+        return infer(state.model, batch).logits.softmax(1)
+
+
+def check_continual(method: Method) -> None:
+    if not isinstance(method, OnlineMethod | Source):
+        raise StudyError(f"{method.name} needs a whole stream at once, so it cannot run continually. Leave it out.")
+
+
+def continual(
+    data: Dataset,
+    checkpoint: Checkpoint,
+    method: Method,
+    segments: Sequence[Segment],
+    probe: Segment | None = None,
+    passes: int = 1,
+    shift: str = "clean",
+) -> ContinualRun:
+    """Cached, and resumed from its last save if it was stopped. `data` is the source that methods prepare on."""
+    check_continual(method)
+    online = method if isinstance(method, OnlineMethod) else _Unadapted(batch_size=1024)
+    prepared_file = prepare(data, checkpoint, method)
+    prepared = load_file(prepared_file) if prepared_file else {}
+    stream = [batch for segment in segments for batch in segment.photos.batches(online.batch_size)]
+    probed = list(probe.photos.batches(online.batch_size)) if probe else []
+    identities = [segment.photos.identity for segment in (*segments, probe) if segment]
+    key = fingerprint(_run, Photos, online, checkpoint, prepared, identities, len(segments), passes, hardware())
+    path = data.cache / "streams" / f"{key}.safetensors"
+    if not path.exists():
+        _run(online, State(checkpoint.load(), prepared), stream, probed, passes, checkpoint.seed, path)
+    with safe_open(path, "pt") as file:
+        details = json.loads(file.metadata()["ttt_utils"])
+    stored, logs = load_file(path), pd.DataFrame(details["logs"])
+
+    def evaluation(parts: Sequence[Segment], probabilities: Tensor, **changes: Any) -> Evaluation:
+        rows = pd.concat([part.rows.assign(segment=part.name) for part in parts], ignore_index=True)
+        table = predictions_table(rows, probabilities).assign(segment=rows["segment"])
+        names = checkpoint.name, method, "continual", shift, rows["split"].iloc[0], checkpoint.seed
+        labels_used, nothing = int(prepared.get("labels_used", 0)), pd.DataFrame()
+        return replace(Evaluation(*names, labels_used, table, nothing, 0.0, nothing), **changes)
+
+    return ContinualRun(
+        [
+            evaluation(segments, answers, trace=logs[logs["pass"] == number], seconds=details["seconds"] / passes)
+            for number, answers in enumerate(stored["stream"], 1)
+        ],
+        [evaluation([probe], answers) for answers in stored["probe"]] if probe else [],
+    )
+
+
+def _run(
+    method: OnlineMethod, state: State, stream: list[Photos], probe: list[Photos], passes: int, seed: int, path: Path
+) -> None:
+    classes, unfinished = len(state.model.spec.classes), path.with_suffix(".resume")
+    with seeded("start", seed):
+        method.start(state)
+
+    def probed() -> Tensor:
+        with seeded("predict", seed), torch.no_grad():
+            return torch.cat([torch.empty(0, classes), *(method.answer(state, batch).float().cpu() for batch in probe)])
+
+    if unfinished.exists():
+        done = _restore(state, unfinished)
+    else:
+        done = {"stream": [], "probe": [probed()], "logs": [], "seconds": 0.0}
+    saved = time.perf_counter()
+    for step in progress(range(len(done["logs"]), passes * len(stream)), f"Adapting continually ({method.name})"):
+        started = time.perf_counter()
+        with seeded("step", seed, step):  # so that a resumed run draws the same numbers
+            answers, log = method.step(state, stream[step % len(stream)])
+        losses = {name: value.item() if isinstance(value, Tensor) else float(value) for name, value in log.items()}
+        done["logs"].append({"pass": step // len(stream) + 1, "step": step + 1, **losses})
+        if not (all(map(math.isfinite, losses.values())) and answers.isfinite().all()):
+            break
+        done["stream"].append(answers.detach().float().cpu())
+        done["seconds"] += time.perf_counter() - started
+        if (step + 1) % len(stream) == 0:
+            done["probe"].append(probed())
+        if time.perf_counter() - saved >= SECONDS_BETWEEN_SAVES:
+            _save(state, done, unfinished)
+            saved = time.perf_counter()
+    tensors = {}
+    for name, shape in (("stream", (passes, sum(map(len, stream)))), ("probe", (passes + 1, sum(map(len, probe))))):
+        reached = torch.cat([torch.empty(0, classes), *done[name]])
+        after_divergence = torch.full((math.prod(shape) - len(reached), classes), torch.nan)
+        tensors[name] = torch.cat([reached, after_divergence]).view(*shape, classes)
+    save_tensors(path, tensors, {"logs": done["logs"], "seconds": done["seconds"]})
+    unfinished.unlink(missing_ok=True)
+
+
+def _save(state: State, done: dict[str, Any], path: Path) -> None:
+    memory = {}
+    for name, part in state.memory.items():
+        if hasattr(part, "state_dict"):
+            memory[name] = part.state_dict()
+        # Functions and lists of the model's own parameters come back with `start`.
+        elif not (callable(part) or (isinstance(part, list) and any(isinstance(item, nn.Parameter) for item in part))):
+            memory[name] = part
+    with atomic(path) as partial:
+        torch.save({"model": state.model.state_dict(), "memory": memory, "done": done}, partial)
+
+
+def _restore(state: State, path: Path) -> dict[str, Any]:
+    """Into the networks and optimisers that `start` has just made."""
+    saved = torch.load(path, weights_only=True)
+    state.model.load_state_dict(saved["model"])
+    for name, part in saved["memory"].items():
+        if hasattr(state.memory.get(name), "load_state_dict"):
+            state.memory[name].load_state_dict(part)
+        else:
+            state.memory[name] = part
+    return saved["done"]

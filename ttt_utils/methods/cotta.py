@@ -1,0 +1,72 @@
+"""CoTTA: a student learns a mean teacher's answers, averaged over views, and some weights return to the source.
+
+As in the authors' code, the gate reads the whole batch's confidence. Deviations: the views are not computed when
+the gate does not use them, and photos that the method is not to learn from get the teacher's plain answer.
+"""
+
+import copy
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ttt_utils.data.photos import Photos
+from ttt_utils.data.teacher_views import teacher_view
+from ttt_utils.methods.base import Log, OnlineMethod, State, descend
+from ttt_utils.methods.tent import batch_logits
+from ttt_utils.models.norm import train_only
+
+
+@dataclass(frozen=True)
+class Cotta(OnlineMethod):
+    name = "cotta"
+    citation = "Wang et al., CVPR 2022"
+    grid = {"lr": (1e-4, 1e-3), "momentum": (0.999, 0.99, 0.9)}
+
+    lr: float = 1e-3
+    momentum: float = 0.999  # of the teacher
+    views: int = 32
+    confident: float = 0.92  # the source's mean confidence, from which a batch needs no views
+    restore: float = 0.01  # each weight's chance, at each step, of returning to the source
+
+    def start(self, state: State) -> None:
+        train_only(state.model, [*state.model.encoder.parameters(), *state.model.classifier.parameters()])
+        for role in ("teacher", "anchor"):
+            state.memory[role] = copy.deepcopy(state.model).requires_grad_(False)
+        state.memory["optimiser"] = torch.optim.Adam(state.model.parameters(), self.lr, fused=True)
+
+    def loss(self, student: Tensor, teacher: Tensor) -> Tensor:
+        """From logits: the student's (photos, classes) and the teacher's (views, photos, classes)."""
+        return F.cross_entropy(student, teacher.mean(0).softmax(1))
+
+    def step(self, state: State, batch: Photos) -> tuple[Tensor, Log]:
+        student, teacher, anchor, images = state.model, state.memory["teacher"], state.memory["anchor"], batch.load()
+        with torch.no_grad():
+            averaged = bool(batch_logits(anchor, images).softmax(1).amax(1).mean() < self.confident)
+            views = (teacher_view(images) for _ in range(self.views)) if averaged else [images]
+            targets = torch.stack([batch_logits(teacher, view) for view in views])
+        loss = self.loss(batch_logits(student, images), targets)
+        descend(state.memory["optimiser"], loss)
+        with torch.no_grad():
+            torch._foreach_lerp_(list(teacher.parameters()), list(student.parameters()), 1 - self.momentum)
+            restore_some(student, anchor, self.restore)
+        return targets.mean(0).softmax(1), {"loss": loss, "averaged": float(averaged)}
+
+    def answer(self, state: State, batch: Photos) -> Tensor:
+        return batch_logits(state.memory["teacher"], batch.load()).softmax(1)
+
+    def cost(self) -> float:
+        return 1 + 0.5 * (1 + self.views)
+
+
+def restore_some(student: nn.Module, source: nn.Module, chance: float) -> None:
+    """A Poisson number of draws with replacement hits each weight independently, without a draw for every weight."""
+    for learnt, original in zip(student.parameters(), source.parameters(), strict=True):
+        if chance == 1:
+            learnt.copy_(original)
+            continue
+        draws = torch.poisson(torch.tensor(-learnt.numel() * math.log1p(-chance)))
+        hit = torch.randint(learnt.numel(), (int(draws),)).to(learnt.device)
+        learnt.put_(hit, original.take(hit))
