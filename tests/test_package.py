@@ -8,7 +8,7 @@ from ttt_utils.study.profile import load_settings
 from ttt_utils.study.session import Study
 
 ROOT = Path(__file__).parents[1]
-LAYERS = ["data", "models", "methods", "evaluation", "display", "study"]
+LAYERS = ["data", "models", "methods", "evaluation", "video", "display", "study"]
 
 
 def test_imports_point_toward_the_data():
@@ -19,7 +19,7 @@ def test_imports_point_toward_the_data():
 
 def test_the_core_imports_without_jupyter_or_wilds():
     modules = [
-        f"ttt_utils.{layer}.{path.stem}" for layer in LAYERS[:4] for path in ROOT.glob(f"ttt_utils/{layer}/[!_]*.py")
+        f"ttt_utils.{layer}.{path.stem}" for layer in LAYERS[:5] for path in ROOT.glob(f"ttt_utils/{layer}/[!_]*.py")
     ]
     blocked = (
         "import sys; sys.modules.update(dict.fromkeys(['IPython', 'ipywidgets', 'wilds', 'papermill', 'pydantic']))"

@@ -1,0 +1,140 @@
+"""Videos in the DAVIS layout: `JPEGImages/<resolution>/<video>/`, `Annotations/...` and `ImageSets/2017/`."""
+
+import json
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+from ttt_utils.data.catalog import About
+from ttt_utils.data.corruptions import corrupted
+from ttt_utils.data.dataset import Dataset
+from ttt_utils.data.fetch import download, installing, unpack
+from ttt_utils.data.photos import Photos
+from ttt_utils.data.pixels import decode_all
+from ttt_utils.errors import StudyError
+from ttt_utils.video.masks import read_mask
+
+ARCHIVE = "https://data.vision.ee.ethz.ch/csergi/share/davis/DAVIS-2017-trainval-480p.zip"
+OFFICIAL_VAL_VIDEOS = 30
+
+
+@dataclass(frozen=True, eq=False)
+class Video:
+    name: str
+    data: Dataset  # its frames, as one split of that name
+    mask_files: tuple[Path, ...]  # one per frame, whether it exists or not
+
+    def __len__(self) -> int:
+        return len(self.mask_files)
+
+    @property
+    def frames(self) -> Photos:
+        return self.data.photos(self.data.catalog)
+
+    def mask(self, frame: int) -> np.ndarray:
+        return read_mask(self.mask_files[frame], self.frames.size)
+
+    def under(self, shift: str, severity: int) -> "Video":
+        return self if shift == "clean" else replace(self, data=corrupted(self.data, self.name, shift, severity))
+
+
+def read_davis(folder: Path) -> tuple[Path, pd.DataFrame]:
+    """The root, and a catalog of frames whose `camera` is the video. Without a `tune` list, a tenth of `train` is."""
+    root = next((path.parent for depth in range(3) for path in sorted(folder.glob("*/" * depth + "JPEGImages"))), None)
+    if root is None:
+        raise StudyError(f"{folder} has no JPEGImages folder. Run `ttt-study data davis`, or name a DAVIS folder.")
+    resolutions = sorted(path.name for path in root.glob("JPEGImages/[!.]*") if path.is_dir())
+    if len(resolutions) != 1 and "480p" not in resolutions:
+        raise StudyError(f"{root}/JPEGImages must hold one folder for its resolution, or one named 480p.")
+    images = root / "JPEGImages" / ("480p" if "480p" in resolutions else resolutions[0])
+    lists = {split: _listed(root, split) for split in ("train", "val")}
+    if (root / "ImageSets" / "2017" / "tune.txt").exists():
+        lists["tune"] = _listed(root, "tune")
+    else:
+        lists["tune"] = lists["train"][::10]
+        lists["train"] = [name for name in lists["train"] if name not in lists["tune"]]
+    names = pd.Series([name for listed in lists.values() for name in listed])
+    if names.duplicated().any() or not lists["train"]:
+        raise StudyError(f"{root}/ImageSets/2017 must list each video once, and leave at least one to train on.")
+    rows = []
+    for split, listed in lists.items():
+        for name in listed:
+            files = [path for path in (images / name).glob("[!.]*") if path.suffix.lower() in (".jpg", ".jpeg", ".png")]
+            if not files:
+                raise StudyError(f"{images / name} has no frames, but {split}.txt lists it. Extract it again.")
+            # By length first, so that frame 10 follows frame 9 without leading zeros too.
+            files.sort(key=lambda path: (len(path.stem), path.stem))
+            rows += [(path.relative_to(root).as_posix(), name, split) for path in files]
+    return root, pd.DataFrame(rows, columns=["path", "camera", "split"]).assign(sequence=0, time=pd.NaT, label=0)
+
+
+def _listed(root: Path, split: str) -> list[str]:
+    path = root / "ImageSets" / "2017" / f"{split}.txt"
+    try:
+        names = [line.strip() for line in path.read_text("utf-8-sig").splitlines() if line.strip()]
+    except (OSError, UnicodeDecodeError):
+        names = []
+    if not names:
+        raise StudyError(f"{path} is missing, empty or not UTF-8. List one video's folder per line.")
+    for name in names:
+        if Path(name).name != name or name == "..":
+            raise StudyError(f"{path} lists {name}, which is a path. List the names of the videos' folders.")
+    return names
+
+
+def load_davis(folder: Path, size: tuple[int, int], cache: Path) -> Dataset:
+    """Every frame at a small `size`: it identifies the data in a run's record."""
+    root, catalog = read_davis(folder)
+    return Dataset(
+        catalog, ("video",), decode_all(root, catalog["path"].tolist(), size, cache), _about(root, catalog), cache
+    )
+
+
+def _about(root: Path, catalog: pd.DataFrame) -> About:
+    if (root / "about.json").exists():
+        return About(**json.loads((root / "about.json").read_bytes()))
+    count, resolution = catalog.groupby("split")["camera"].nunique(), Path(catalog["path"].iloc[0]).parts[1]
+    subset = (
+        f"{count['train']} videos to train on, {count['tune']} to tune on and {count['val']} to score, at {resolution}"
+    )
+    official = count["val"] == OFFICIAL_VAL_VIDEOS and resolution == "480p"
+    limits = "" if official else f"Not the official benchmark: {subset}."
+    return About("DAVIS 2017", credit="DAVIS (Perazzi et al. 2016; Pont-Tuset et al. 2017).", limits=limits)
+
+
+def load_videos(folder: Path, split: str, cache: Path) -> list[Video]:
+    """At their own resolution. `split` is `train`, `tune` or `val`."""
+    (root, catalog), videos = read_davis(folder), []
+    about = _about(root, catalog)
+    for name, rows in catalog[catalog["split"] == split].groupby("camera", sort=False):
+        rows, paths = rows.assign(split=name).reset_index(drop=True), rows["path"].tolist()
+        sizes = {_size(root / path) for path in paths}
+        if len(sizes) > 1:
+            raise StudyError(f"The frames of {name} are not all of one size. Export the video again.")
+        data = Dataset(rows, ("video",), decode_all(root, paths, sizes.pop(), cache), about, cache)
+        masks = (root.joinpath("Annotations", *Path(path).parts[1:]).with_suffix(".png") for path in paths)
+        videos.append(Video(str(name), data, tuple(masks)))
+    return videos
+
+
+def _size(path: Path) -> tuple[int, int]:
+    try:
+        with Image.open(path) as frame:
+            return frame.height, frame.width
+    except (OSError, Image.DecompressionBombError) as error:
+        raise StudyError(f"{path} cannot be read as a frame ({error}). Extract or copy it again.") from None
+
+
+def install_davis(target: Path, source: Path | None = None) -> None:
+    """A folder is linked to, not copied."""
+    with installing(target, source) as (partial, scratch):
+        source = source or download(ARCHIVE, scratch / "davis.zip")
+        if source.is_dir():
+            partial.symlink_to(read_davis(source)[0].resolve())
+            if target.is_dir():
+                target.rmdir()
+        else:
+            read_davis(unpack(source, scratch / "unpacked"))[0].rename(partial)

@@ -1,0 +1,54 @@
+"""Simulated clips in the DAVIS layout: mottled discs that drift across a panning, mottled ground."""
+
+import dataclasses
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from ttt_utils.data.catalog import About
+from ttt_utils.files import atomic, write_json
+from ttt_utils.fingerprint import fingerprint
+from ttt_utils.video.masks import write_mask
+
+HEIGHT, WIDTH, FRAMES = 72, 112, 10
+VIDEOS = {"train": 8, "tune": 1, "val": 3}
+ABOUT = About("Simulated clips", simulated=True, credit="Drawn by this study's seeded simulator.")
+
+
+def simulate_clips(cache: Path) -> Path:
+    root = cache / "simulated" / fingerprint(simulate_clips)
+    if not root.exists():
+        with atomic(root, same_if_present=True) as partial:
+            rng = np.random.default_rng(0)
+            (lists := partial / "ImageSets" / "2017").mkdir(parents=True)
+            for split, count in VIDEOS.items():
+                names = [f"{split}-{number}" for number in range(count)]
+                (lists / f"{split}.txt").write_text("\n".join(names) + "\n", encoding="utf-8")
+                for number, name in enumerate(names):
+                    _draw_clip(partial, name, 1 + number % 2, rng)
+            write_json(partial / "about.json", dataclasses.asdict(ABOUT))
+    return root
+
+
+def _mottled(rng: np.random.Generator) -> np.ndarray:
+    patches = (rng.uniform(50, 200, 3) + rng.normal(0, 30, (HEIGHT // 8, WIDTH // 8, 3))).clip(0, 255)
+    return np.asarray(Image.fromarray(patches.astype(np.uint8)).resize((WIDTH, HEIGHT), Image.Resampling.BICUBIC))
+
+
+def _draw_clip(root: Path, name: str, objects: int, rng: np.random.Generator) -> None:
+    images, masks = (root / kind / f"{HEIGHT}p" / name for kind in ("JPEGImages", "Annotations"))
+    for folder in (images, masks):
+        folder.mkdir(parents=True)
+    (down, across), layers = np.mgrid[:HEIGHT, :WIDTH], [(_mottled(rng), np.ones((HEIGHT, WIDTH), bool), (0, 1))]
+    for number in range(objects):
+        heading = (-1) ** number
+        disc = np.hypot(down - 36 + 14 * heading, across - 56 + 30 * heading) < rng.uniform(15, 19)
+        layers.append((_mottled(rng), disc, (heading * rng.integers(2), heading * rng.integers(4, 7))))
+    for frame in range(FRAMES):
+        picture, mask = np.zeros((HEIGHT, WIDTH, 3), np.uint8), np.zeros((HEIGHT, WIDTH), np.uint8)
+        for number, (texture, shape, speed) in enumerate(layers):
+            moved, covered = (np.roll(part, frame * np.array(speed), (0, 1)) for part in (texture, shape))
+            picture[covered], mask[covered] = moved[covered], number
+        Image.fromarray(picture).save(images / f"{frame:05}.jpg", quality=95)
+        write_mask(masks / f"{frame:05}.png", mask)

@@ -1,0 +1,102 @@
+"""What the two trackers share: a ResNet of low stride, clips to learn from, and the walk through a video."""
+
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+import torch
+from timm.models.resnet import BasicBlock
+from torch import Tensor, nn
+
+from ttt_utils.data.photos import Photos
+from ttt_utils.device import autocast, device
+from ttt_utils.errors import StudyError
+from ttt_utils.video.attention import to_pixels
+
+RADIUS_AT_480P = 12  # cells; it scales with the video's height
+
+
+@dataclass(frozen=True)
+class TrackerSpec:
+    kind: str  # "videowalk" or "mast"
+    channels: tuple[int, ...]  # of each stage
+    released: bool = False  # with the authors' weights, which expect their own input and padding
+
+
+class Tracker(nn.Module):
+    stride: ClassVar[int]
+    clip_frames: ClassVar[int]  # in a training clip
+    least_frames: ClassVar[int]  # for its loss to exist
+    crop: ClassVar[int]  # the side of a training clip at 240p; it scales with the video's height
+
+    def __init__(self, spec: TrackerSpec) -> None:
+        super().__init__()
+        self.spec = spec
+        layers: dict[str, nn.Module] = {
+            "conv1": nn.Conv2d(3, spec.channels[0], 7, 2, 3, bias=False),
+            "bn1": nn.BatchNorm2d(spec.channels[0]),
+            "act1": nn.ReLU(inplace=True),
+            "maxpool": nn.MaxPool2d(3, 2, 1) if self.stride == 8 else nn.Identity(),
+        }
+        for number, (before, after) in enumerate(
+            zip(spec.channels[:1] + spec.channels, spec.channels, strict=False), 1
+        ):
+            step = 2 if number == 2 else 1
+            skip = nn.Sequential(nn.Conv2d(before, after, 1, step, bias=False), nn.BatchNorm2d(after))
+            first = BasicBlock(before, after, step, skip if (step, before) != (1, after) else None)
+            layers[f"layer{number}"] = nn.Sequential(first, BasicBlock(after, after))
+        self.encoder = nn.Sequential(OrderedDict(layers))
+
+    def maps(self, images: Tensor) -> Tensor:
+        """(frames, height, width, channels) features for propagation, from pixels in [0, 1]."""
+        raise NotImplementedError
+
+    def loss(self, clips: Tensor) -> Tensor:
+        """The self-supervised loss of (clips, frames, 3, side, side) pixels."""
+        raise NotImplementedError
+
+    def propagate(self, maps: Iterator[Tensor], first: Tensor, radius: int) -> Iterator[Tensor]:
+        """From each frame's maps and the first's (objects, height, width) pixels: later frames' scores per cell."""
+        raise NotImplementedError
+
+    def check_learnable(self, frames: Photos) -> None:
+        if len(frames) < self.least_frames:
+            raise StudyError(
+                f"The loss of {self.spec.kind} needs {self.least_frames} frames or more, and this video gives it "
+                f"{len(frames)}. Use a longer video, or only `bn`."
+            )
+
+    def encoded(self, inputs: Tensor, *modules: nn.Module) -> Tensor:
+        with autocast(inputs.device):
+            return nn.Sequential(*modules)(inputs.contiguous(memory_format=torch.channels_last)).float()
+
+    def placed(self) -> "Tracker":
+        return self.to(device(), memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+
+    def draw_clips(self, videos: Sequence[Photos], count: int) -> Tensor:
+        """Random squares of random videos, with one or two frames skipped between frames where there is room."""
+        length = min(self.clip_frames, *map(len, videos))
+        smallest = min(min(video.size) for video in videos)
+        side, clips = min(smallest, max(64, self.crop * smallest // 240)), []
+        for choice in torch.randint(len(videos), (count,)).tolist():
+            video = videos[choice]
+            gap = min(1 + int(torch.randint(3, ())), (len(video) - 1) // (length - 1))
+            room = (len(video) - gap * (length - 1), video.size[0] - side + 1, video.size[1] - side + 1)
+            start, top, left = (int(torch.randint(limit, ())) for limit in room)
+            clip = video[start + gap * np.arange(length)].load()[:, :, top : top + side, left : left + side]
+            clips.append(clip.flip(3) if torch.rand(()) < 0.5 else clip)
+        return torch.stack(clips)
+
+    @torch.no_grad()
+    def follow(self, frames: Photos, first: np.ndarray) -> Iterator[np.ndarray]:
+        """Each frame's mask, starting with `first` itself. Memory does not grow with the video's length."""
+        yield first
+        objects = np.union1d(first, [0]).astype(np.uint8)
+        one_hot = torch.from_numpy(first == objects[:, None, None]).float().to(device())
+        maps = (self.maps(frame.load())[0] for frame in frames.batches(1))
+        radius = max(3, round(RADIUS_AT_480P * min(frames.size) / 480))
+        for scores in self.propagate(maps, one_hot, radius):
+            pixels = to_pixels(scores.permute(2, 0, 1)[None], self.stride, frames.size)[0]
+            yield objects[pixels.max(0).indices.cpu().numpy()]

@@ -1,0 +1,110 @@
+"""Tracking one video under a protocol, and scoring it. Only this file reads true masks beyond the first."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from ttt_utils.device import hardware
+from ttt_utils.errors import StudyError, unknown
+from ttt_utils.evaluation.intervals import Interval, mean_interval
+from ttt_utils.files import atomic, cached_table
+from ttt_utils.fingerprint import fingerprint
+from ttt_utils.progress import progress
+from ttt_utils.video.adaptation import Adaptation
+from ttt_utils.video.clips import Video
+from ttt_utils.video.masks import read_mask, write_mask
+from ttt_utils.video.scores import boundary_score, region_score
+from ttt_utils.video.weights import TRACKERS, TrackerCheckpoint
+
+PROTOCOLS = ("offline", "online")
+UNADAPTED = Adaptation()
+
+
+def first_tracked(video: Video, protocol: str) -> int:
+    """Offline adapts on all frames and tracks them all. Online adapts on the first half and tracks the second."""
+    if protocol not in PROTOCOLS:
+        raise unknown("protocol", protocol, PROTOCOLS)
+    if protocol == "online" and len(video) < 2:
+        raise StudyError(f"{video.name} has one frame, so it has no halves for the online protocol. Track it offline.")
+    return len(video) // 2 if protocol == "online" else 0
+
+
+def track(
+    video: Video, checkpoint: TrackerCheckpoint | None, adaptation: Adaptation = UNADAPTED, protocol: str = "offline"
+) -> Path:
+    """The cached folder of predicted masks, from the true one of the first tracked frame. No tracker copies that."""
+    start = first_tracked(video, protocol)
+    first, names = video.mask(start), [file.name for file in video.mask_files[start:]]
+    key = fingerprint(track, TRACKERS, checkpoint, adaptation, video.frames, start, first, names, hardware())
+    folder = video.data.cache / "masks" / key
+    if not folder.exists():
+        masks = iter([first] * len(names))
+        if checkpoint:
+            tracker = checkpoint.tracker()
+            try:
+                adaptation(tracker, video.frames[: start or None])
+            except StudyError as error:
+                raise StudyError(f"{video.name}: {error}") from None
+            if not all(parameter.isfinite().all() for parameter in tracker.parameters()):
+                raise StudyError(
+                    f"Adapting {checkpoint.name} to {video.name} diverged at lr {adaptation.lr:g}. Lower it."
+                )
+            masks = tracker.follow(video.frames[start:], first)
+        with atomic(folder, same_if_present=True) as partial:
+            partial.mkdir()
+            for name, mask in zip(progress(names, f"Tracking {video.name}"), masks, strict=True):
+                write_mask(partial / name, mask)
+    return folder
+
+
+def check_scorable(video: Video, protocol: str) -> list[np.ndarray]:
+    """The true masks of the tracked frames."""
+    start = first_tracked(video, protocol)
+    if len(video) - start < 3:
+        raise StudyError(
+            f"{video.name} has {len(video) - start} frames to track {protocol}, and DAVIS scores neither the first "
+            "nor the last. Use a longer video."
+        )
+    truths = [video.mask(frame) for frame in range(start, len(video))]
+    if not truths[0].any():
+        raise StudyError(f"{video.mask_files[start]} marks no object, so there is nothing to track {protocol}.")
+    return truths
+
+
+def score(
+    video: Video, checkpoint: TrackerCheckpoint | None, adaptation: Adaptation = UNADAPTED, protocol: str = "offline"
+) -> pd.DataFrame:
+    """A row for each object of the first tracked frame: its mean `j` and `f`, without the first and last frames."""
+    stamps = [(file.stat().st_size, file.stat().st_mtime_ns) for file in video.mask_files if file.exists()]
+    folder, start = track(video, checkpoint, adaptation, protocol), first_tracked(video, protocol)
+
+    def compute() -> pd.DataFrame:
+        truths, rows = check_scorable(video, protocol), []
+        for file, truth in zip(video.mask_files[start + 1 : -1], truths[1:-1], strict=True):
+            predicted = read_mask(folder / file.name, video.frames.size)
+            for number in np.setdiff1d(truths[0], [0]):
+                pair = truth == number, predicted == number
+                rows.append({"object": int(number), "j": region_score(*pair), "f": boundary_score(*pair)})
+        return pd.DataFrame(rows).groupby("object", as_index=False).mean()
+
+    path = video.data.cache / "masks" / f"{fingerprint(score, folder.name, stamps)}.parquet"
+    return cached_table(path, compute).assign(video=video.name)
+
+
+def score_all(
+    videos: Sequence[Video],
+    checkpoint: TrackerCheckpoint | None,
+    adaptation: Adaptation = UNADAPTED,
+    protocol: str = "offline",
+) -> pd.DataFrame:
+    """Indexed by video and object, with `j`, `f` and their mean `jf`."""
+    table = pd.concat(score(video, checkpoint, adaptation, protocol) for video in videos).set_index(["video", "object"])
+    return table.assign(jf=(table["j"] + table["f"]) / 2)
+
+
+def gain(scores: pd.DataFrame, baseline: pd.DataFrame, measure: str = "jf") -> Interval:
+    """The mean difference over objects, from a bootstrap over videos."""
+    by_video = (scores[measure] - baseline[measure]).groupby("video")
+    return mean_interval(by_video.mean().tolist(), by_video.size().tolist())

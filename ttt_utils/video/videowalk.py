@@ -1,0 +1,85 @@
+"""VideoWalk (Jabri et al. 2020): a random walk over patches, forwards and back in time, should end where it began.
+
+Deviations, for two cores: a 5 x 5 grid of patches instead of 7 x 7, and with three stages the head sits on the
+features that propagate.
+"""
+
+from collections.abc import Iterator
+from functools import reduce
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ttt_utils.data.views import Views
+from ttt_utils.video.attention import nearest_anywhere, nearest_in_disc
+from ttt_utils.video.tracker import Tracker, TrackerSpec
+
+GRID = 5
+TEMPERATURE = 0.05
+EDGE_DROPOUT = 0.1
+CONTEXT_FRAMES = 20
+NEIGHBOURS = 10
+_IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_RELEASED = (0.4914, 0.4822, 0.4465), (0.2023, 0.1994, 0.2010)
+_JITTER = Views(min_area=0.7, flip=0)  # or a patch's borders would give its place away
+
+
+def walk_loss(nodes: Tensor, dropout: float = EDGE_DROPOUT) -> Tensor:
+    """From (clips, frames, nodes, channels) unit vectors. As in the authors' code, no walk turns after one step."""
+    affinities = nodes[:, :-1] @ nodes[:, 1:].mT / TEMPERATURE
+    forwards, backwards = (
+        one_way.masked_fill(torch.rand(one_way.shape).to(nodes.device) < dropout, -1e20).softmax(3).unbind(1)
+        for one_way in (affinities, affinities.mT)
+    )
+    returns = [
+        reduce(torch.matmul, forwards[:steps] + backwards[:steps][::-1]).diagonal(dim1=1, dim2=2)
+        for steps in range(2, nodes.shape[1])
+    ]
+    return -(torch.stack(returns) + 1e-20).log().mean()
+
+
+class VideoWalk(Tracker):
+    stride, clip_frames, least_frames, crop = 8, 4, 3, 144
+
+    def __init__(self, spec: TrackerSpec) -> None:
+        super().__init__(spec)
+        self.head = nn.Linear(spec.channels[-1], 128)
+        for layer in self.modules() if spec.released else ():
+            if isinstance(layer, nn.Conv2d):
+                layer.padding_mode = "reflect"
+
+    def _standardised(self, images: Tensor) -> Tensor:
+        mean, std = images.new_tensor(_RELEASED if self.spec.released else _IMAGENET)[:, :, None, None]
+        return (images - mean) / std
+
+    def maps(self, images: Tensor) -> Tensor:
+        stages = [layer for name, layer in self.encoder.named_children() if name != "layer4"]
+        return F.normalize(self.encoded(self._standardised(images), *stages).permute(0, 2, 3, 1), dim=3)
+
+    def loss(self, clips: Tensor) -> Tensor:
+        step = clips.shape[3] // (GRID + 1)  # patches overlap by half
+        patches = clips.unfold(3, 2 * step, step).unfold(4, 2 * step, step).permute(0, 1, 3, 4, 2, 5, 6)
+        features = self.encoded(self._standardised(_JITTER(patches.flatten(0, 3))), self.encoder).mean((2, 3))
+        return walk_loss(F.normalize(self.head(features)).view(*clips.shape[:2], -1, 128))
+
+    def propagate(self, maps: Iterator[Tensor], first: Tensor, radius: int) -> Iterator[Tensor]:
+        first_keys, pooled = next(maps), F.avg_pool2d(F.pad(first, (4,) * 4, mode="replicate"), 9, self.stride)
+        first_labels = pooled.permute(1, 2, 0)
+        keys, labels = first_keys[:, :, None][:, :, :0], first_labels[:, :, None][:, :, :0]
+        for number, query in enumerate(maps):
+            similarity, places = nearest_anywhere(query, first_keys, NEIGHBOURS)
+            votes = first_labels.flatten(0, 1)[places]
+            if number:
+                recent, places = nearest_in_disc(query, keys, radius, NEIGHBOURS)
+                similarity, votes = (
+                    torch.cat([similarity, recent], 2),
+                    torch.cat([votes, labels.flatten(0, 2)[places]], 2),
+                )
+            top, which = similarity.topk(min(NEIGHBOURS, similarity.shape[2]), sorted=False)
+            scores = ((top / TEMPERATURE).softmax(2)[..., None] * votes.take_along_dim(which[..., None], 2)).sum(2)
+            if number < CONTEXT_FRAMES:
+                keys, labels = torch.cat([keys, query[:, :, None]], 2), torch.cat([labels, scores[:, :, None]], 2)
+            else:
+                keys[:, :, number % CONTEXT_FRAMES], labels[:, :, number % CONTEXT_FRAMES] = query, scores
+            yield scores

@@ -1,0 +1,76 @@
+"""Trackers on disk, and the weights that they start from: ImageNet's or their authors'."""
+
+import argparse
+import dataclasses
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ttt_utils.models.backbone import Architecture, build_encoder
+from ttt_utils.models.checkpoint import Checkpoint, save_tensors
+from ttt_utils.models.weights import load_exactly, read_weights
+from ttt_utils.video.mast import Mast, lab
+from ttt_utils.video.tracker import Tracker, TrackerSpec
+from ttt_utils.video.videowalk import VideoWalk
+
+TRACKERS: dict[str, type[Tracker]] = {"videowalk": VideoWalk, "mast": Mast}
+IMAGENET = Architecture("resnet18.tv_in1k", pretrained=True)
+_RELEASED_CHANNELS = {"videowalk": (64, 128, 256, 512), "mast": (64, 128, 256, 256)}
+_RELEASED_NAMES = {
+    "videowalk": {r"^encoder\.model\.": "encoder.", r"^selfsim_fc\.0\.": "head."},
+    "mast": {
+        r"^feature_extraction\.": "encoder.",
+        r"^post_convolution\.": "head.",
+        r"(conv1|left)\.0\.": "conv1.",
+        r"(conv1|left)\.1\.": "bn1.",
+        r"left\.3\.": "conv2.",
+        r"left\.4\.": "bn2.",
+        r"shortcut\.": "downsample.",
+    },
+}
+
+
+@dataclass(frozen=True)
+class TrackerCheckpoint(Checkpoint):
+    @property
+    def name(self) -> str:
+        return self.details["tracker"]["kind"]
+
+    def tracker(self) -> Tracker:
+        spec = self.details["tracker"]
+        tracker = TRACKERS[self.name](TrackerSpec(self.name, tuple(spec["channels"]), spec["released"]))
+        load_exactly(tracker, read_weights(self.path), self.path)
+        return tracker.placed()
+
+
+def save_tracker(path: Path, tracker: Tracker, **details: Any) -> TrackerCheckpoint:
+    save_tensors(path, tracker.state_dict(), {"tracker": dataclasses.asdict(tracker.spec), **details})
+    return TrackerCheckpoint(path)
+
+
+def from_imagenet(tracker: Tracker) -> None:
+    resnet, wanted = build_encoder(IMAGENET, (224, 224), download=True), tracker.encoder.state_dict()
+    weights = {name: tensor for name, tensor in resnet.state_dict().items() if name in wanted}
+    if isinstance(tracker, Mast):
+        # Near mid-grey Lab is linear in RGB, so the first filters can be rewritten to read it.
+        slope = torch.func.jacrev(lambda colour: lab(colour.view(3, 1, 1)).flatten())(torch.full((3,), 0.45))
+        to_standardised = slope.inverse() / torch.tensor(resnet.pretrained_cfg["std"])[:, None]
+        weights["conv1.weight"] = torch.einsum("orhw,rl->olhw", weights["conv1.weight"], to_standardised)
+    load_exactly(tracker.encoder, weights, IMAGENET.backbone)
+
+
+def from_release(kind: str, path: Path) -> Tracker:
+    """From a checkpoint in the layout that the authors' training scripts write."""
+    with torch.serialization.safe_globals([argparse.Namespace]):  # VideoWalk stores its arguments too
+        given = read_weights(path)
+    tracker, weights = TRACKERS[kind](TrackerSpec(kind, _RELEASED_CHANNELS[kind], released=True)), {}
+    for name, tensor in given.items():
+        name = name.removeprefix("module.")
+        for pattern, replacement in _RELEASED_NAMES[kind].items():
+            name = re.sub(pattern, replacement, name)
+        weights[name] = tensor
+    load_exactly(tracker, weights, path)
+    return tracker
