@@ -33,6 +33,12 @@ def write_json(path: Path, content: object) -> None:
         partial.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
 
 
+def write_csv(path: Path, table: pd.DataFrame, encoding: str = "utf-8") -> None:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    with atomic(path) as partial:
+        table.replace(r"^([=+\-@\t\r])", r"'\1", regex=True).to_csv(partial, index=False, encoding=encoding)
+
+
 def cached_table(path: Path, compute: Callable[[], pd.DataFrame]) -> pd.DataFrame:
     if not path.exists():
         table = compute()

@@ -30,6 +30,13 @@ _METHOD_COLOURS = {
     "t3a": "#8c564b",
     "label-shift": "#8c8c8c",
     "camera-aware": "#009e73",
+    "cotta": "#f08a24",
+    "noise-robust": "#b0175f",
+    "views-mean": "#56b4e9",
+    "views-gps": "#a6761d",
+    "views-aug": "#7b3294",
+    "views-class": "#e69f00",
+    "views-learned": "#009e73",
 }
 
 

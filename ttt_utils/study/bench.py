@@ -3,10 +3,12 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from ttt_utils.data.cifar import load_cifar
 from ttt_utils.data.dataset import Dataset, load_dataset
+from ttt_utils.data.flowers import load_flowers
 from ttt_utils.data.simulator import simulate
 from ttt_utils.errors import StudyError
 from ttt_utils.evaluation.evaluate import Evaluation, evaluate
@@ -19,6 +21,8 @@ from ttt_utils.models.pretrained import pretrained
 from ttt_utils.models.training import train
 from ttt_utils.study.profile import varied
 from ttt_utils.study.settings import Settings
+from ttt_utils.video.clips import load_davis
+from ttt_utils.video.simulator import simulate_clips
 
 _DECIDE_THE_PHOTOS = ("dataset", "data", "simulation", "height", "width")
 
@@ -46,6 +50,8 @@ class Bench:
 
     def _made(self, task: str, seed: int) -> Checkpoint:
         settings, architecture = self.settings, self.settings.architecture()
+        if settings.dataset == "davis":
+            raise StudyError("DAVIS has no classes to learn. Run notebook 11 with it, or choose another profile.")
         if task == "pretrained":
             if settings.aware.fine_tuned or not (architecture.pretrained or settings.weights):
                 return self.model("simclr", seed)
@@ -57,6 +63,13 @@ class Bench:
         if task == "rotation" and settings.rotation_norm == "group":
             return train(self.dataset, replace(architecture, norm="group"), recipe, seed)
         return train(self.dataset, self.model("supervised", seed), recipe, seed)
+
+    def video_folder(self) -> Path:
+        if self.settings.dataset == "davis" and self.settings.data_folder:
+            return self.settings.data_folder
+        if not self.dataset.about.simulated:
+            raise StudyError(f"{self.dataset.about.name} has no videos. Use the profile `davis` or `demo`.")
+        return simulate_clips(self.dataset.cache)
 
     def tuned(self, name: str, protocol: Protocol, data: Sequence[Dataset] | None = None) -> Tuning:
         """Tuned once, with the first seed, on the validation split."""
@@ -99,4 +112,5 @@ def open_dataset(settings: Settings) -> Dataset:
     folder = settings.data_folder or simulate(settings.simulated(), cache)
     if settings.dataset.startswith("cifar"):
         return load_cifar(folder, cache)
-    return load_dataset(folder, (settings.height, settings.width), cache)
+    load = {"flowers102": load_flowers, "davis": load_davis}.get(settings.dataset, load_dataset)
+    return load(folder, (settings.height, settings.width), cache)

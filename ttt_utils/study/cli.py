@@ -3,6 +3,7 @@
 import argparse
 import sys
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -11,7 +12,7 @@ import yaml
 from ttt_utils.errors import StudyError, unknown
 from ttt_utils.study.locations import default_data, short
 
-DATA_SETS = ("cct-night", "iwildcam", "cifar10", "cifar100")
+DATA_SETS = ("cct-night", "iwildcam", "cifar10", "cifar100", "flowers102", "davis")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -71,12 +72,17 @@ def _data(arguments: argparse.Namespace) -> Path:
         raise unknown("data set", arguments.name, DATA_SETS)
     from ttt_utils.data.cct_night import install_cct_night
     from ttt_utils.data.fetch import install_cifar, install_iwildcam
+    from ttt_utils.data.flowers import install_flowers
+    from ttt_utils.video.clips import install_davis
 
+    installers = {
+        "cct-night": install_cct_night,
+        "iwildcam": install_iwildcam,
+        "flowers102": install_flowers,
+        "davis": install_davis,
+    }
     target = arguments.to or default_data(arguments.name)
-    if arguments.name.startswith("cifar"):
-        install_cifar(arguments.name, target, arguments.source)
-    else:
-        (install_cct_night if arguments.name == "cct-night" else install_iwildcam)(target, arguments.source)
+    installers.get(arguments.name, partial(install_cifar, arguments.name))(target, arguments.source)
     return target
 
 

@@ -15,8 +15,10 @@ from ttt_utils.study.settings import Settings
 def load_settings(profile: str, parameters: Mapping[str, Any] | None = None) -> Settings:
     """`profile` is a shipped name or a YAML file. A parameter's name may reach into a section: `training.lr`."""
     settings = _validated(_read(str(profile), ()), Path(profile).stem, parameters or {})
-    for variant in (settings.aware.variants or {}).values():
-        varied(settings, variant)
+    for variants in (settings.aware.variants, settings.aggregation.models, settings.aggregation.larger):
+        for variant in (variants or {}).values():
+            varied(settings, variant)
+    varied(settings, {"tuning": settings.continual.tuning})
     return settings
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from ttt_utils.errors import StudyError
-from ttt_utils.files import atomic, write_json
+from ttt_utils.files import atomic, write_csv, write_json
 
 FORMAT_VERSION = 1
 KEY = ["model", "method", "variant", "protocol", "shift", "split", "seed"]
@@ -69,7 +69,10 @@ def read_records(out: Path) -> tuple[list[dict[str, Any]], list[str]]:
     latest = _read(out / "settings.json")
     current, others = [], []
     for record in map(_read, sorted(out.glob("record/[!.]*/record.json"))):
-        if all(record["run"][part] == latest[part] for part in ("settings", "data")):
+        # A setting that one release lacks cannot have decided any of that release's results.
+        settings = record["run"]["settings"]
+        same = all(settings[name] == latest["settings"][name] for name in settings.keys() & latest["settings"].keys())
+        if same and record["run"]["data"] == latest["data"]:
             current.append(record)
         else:
             others.append(record["notebook"])
@@ -89,8 +92,11 @@ def _read(path: Path) -> dict[str, Any]:
 def _join(out: Path) -> None:
     records, _ = read_records(out)
     results = pd.DataFrame([row for record in records for row in record["results"]], columns=COLUMNS)
-    with atomic(out / "results.csv") as partial:
-        results.to_csv(partial, index=False)
+    write_csv(out / "results.csv", results)
+    if tracking := [row for record in records for row in record.get("tracking", ())]:
+        write_csv(out / "tracking.csv", pd.DataFrame(tracking))
+    else:
+        (out / "tracking.csv").unlink(missing_ok=True)
     merged = {
         part: {name: entry for record in records for name, entry in record[part].items()}
         for part in ("models", "tuned")

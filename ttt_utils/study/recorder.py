@@ -24,6 +24,7 @@ from ttt_utils.methods import Method
 from ttt_utils.models.checkpoint import Checkpoint
 from ttt_utils.study.record import table_path, writable_folder, write_record
 from ttt_utils.study.settings import Settings
+from ttt_utils.video.weights import TrackerCheckpoint
 
 LIBRARIES = ("ttt-utils", "torch", "torchvision", "timm", "numpy", "pandas", "pillow")
 
@@ -34,7 +35,7 @@ class Recorder:
         self._out = writable_folder(settings.out_folder)
         self._tables: dict[str, pd.DataFrame] = {}
         self._results: dict[str, dict[str, Any]] = {}
-        self._record: dict[str, Any] = {"notes": {}, "models": {}, "tuned": {}}
+        self._record: dict[str, Any] = {"notes": {}, "models": {}, "tuned": {}, "tracking": []}
 
     def keep_model(self, checkpoint: Checkpoint) -> Checkpoint:
         chosen = checkpoint.history.query("chosen").iloc[0]
@@ -79,6 +80,22 @@ class Recorder:
             self._tables[row["predictions"]] = kept.assign(confidence=kept["confidence"].round(3))
             if len(run.trace.columns) > 2 and variant != "oracle":
                 self._tables[table_path(self.notebook, "traces", row)] = run.trace
+
+    def keep_tracker(self, checkpoint: TrackerCheckpoint) -> TrackerCheckpoint:
+        self._keep(checkpoint.path, checkpoint.name, {"tracker": checkpoint.name} | checkpoint.details["recipe"])
+        return checkpoint
+
+    def record_tracking(self, scores: pd.DataFrame, tracker: str, method: str, protocol: str, shift: str) -> None:
+        """Add a row per video to tracking.csv: the mean over its objects."""
+        per_video = scores.groupby("video", sort=False)[["j", "f"]].mean().round(5).reset_index()
+        names = {"tracker": tracker, "method": method, "protocol": protocol, "shift": shift}
+        self._record["tracking"] += [names | row for row in per_video.to_dict("records")]
+
+    def keep_masks(self, folder: Path, *names: str) -> None:
+        kept = self._out.joinpath("masks", *names)
+        with atomic(kept) as partial:
+            shutil.copytree(folder, partial)
+            shutil.rmtree(kept, ignore_errors=True)
 
     def note(self, **values: Any) -> None:
         """Record numbers that are not scores of a method."""

@@ -103,10 +103,11 @@ def _closing(run: dict[str, Any]) -> Iterator[str]:
         run["settings"],
         ", ".join(f"{name} {number}" for name, number in run["versions"].items()),
     )
+    backbone = f"Backbone: {settings['backbone']} at {settings['width']} × {settings['height']} pixels. "
     yield "# How this run was made"
     yield escape(
-        f"Data: {run['data']['credit'] or run['data']['name'] + '.'} Backbone: {settings['backbone']} at "
-        f"{settings['width']} × {settings['height']} pixels. Seeds: {', '.join(map(str, run['seeds']))}. "
+        f"Data: {run['data']['credit'] or run['data']['name'] + '.'} "
+        f"{backbone if settings['dataset'] != 'davis' else ''}Seeds: {', '.join(map(str, run['seeds']))}. "
         f"Hardware: {run['hardware']}. Versions: {versions}. The run's folder holds every setting "
-        "(settings.json), every score (results.csv) and the per-photo predictions behind them (record)."
+        "(settings.json), every score (results.csv, or tracking.csv for videos) and what lies behind them (record)."
     )

@@ -6,10 +6,6 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, get_type_hints
 
 from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    DirectoryPath,
     Field,
     PositiveInt,
     TypeAdapter,
@@ -17,82 +13,71 @@ from pydantic import (
     model_validator,
 )
 
-from ttt_utils.data.corruptions import BENCHMARK, check_corruption
+from ttt_utils.data.corruptions import check_corruption
 from ttt_utils.data.simulator import Simulation
 from ttt_utils.data.views import POLICIES
 from ttt_utils.errors import StudyError, unknown
+from ttt_utils.evaluation.continual import check_continual
 from ttt_utils.evaluation.protocols import PROTOCOLS
 from ttt_utils.methods import METHODS, Method
 from ttt_utils.models.backbone import Architecture, check_backbone
 from ttt_utils.models.training import Recipe
 from ttt_utils.study.locations import default_data, home
-
-
-def _names(value: Any) -> Any:
-    parts = [part.strip() for part in value.split(",")] if isinstance(value, str) else value
-    return list(dict.fromkeys(part for part in parts if part)) if isinstance(parts, list) else parts
+from ttt_utils.study.sections import (
+    Aggregation,
+    Aware,
+    Continual,
+    Control,
+    Explain,
+    Names,
+    Section,
+    Tracking,
+    split_names,
+)
+from ttt_utils.video.training import TrackerRecipe
 
 
 def _candidates(values: Any) -> list[Any]:
-    parts = _names(values) if isinstance(values, str) else values
+    parts = split_names(values) if isinstance(values, str) else values
     return parts if isinstance(parts, list) and parts else [values]
 
 
-Names = Annotated[list[str], BeforeValidator(_names), Field(min_length=1)]
 _CHOICES = {
     "optimiser": ("adamw", "sgd"),
     "schedule": ("cosine", "constant"),
     "keep": ("best", "last"),
     "views": POLICIES,
 }
-_COUNTS = ("epochs", "batch_size", "steps", "copies", "queue", "neighbours", "supports", "fisher_photos", "references")
-_SHARES = ("weight", "appearance_shift", "label_shift", "zoom", "doubt")
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-
-class Control(Section):
-    """Notebook 08."""
-
-    corruptions: Names = list(BENCHMARK)
-    tuned_on: Names = ["gaussian_noise", "motion_blur", "fog", "pixelate"]
-    severity: Annotated[int, Field(ge=1, le=5)] | None = None  # None: chosen on the validation split
-    official: Path | None = None  # a folder of the published CIFAR-C arrays
-    methods: Names | None = None  # None: the run's `methods`
-    episodic_photos: PositiveInt = 250
-    queue_ablation: list[tuple[PositiveInt, PositiveInt]] = []  # batch size, batches in the queue
-    moons_seeds: PositiveInt = 10
-    moons_steps: PositiveInt = 50_000
-
-
-EXPERIMENTS = ("ladder", "weak-source", "pretext", "domains", "species", "shift-map")
-
-
-class Explain(Section):
-    """The ladder of notebooks 03 and 04, and the hypotheses of notebook 06."""
-
-    experiments: Annotated[list[Literal[EXPERIMENTS]], BeforeValidator(_names)] = list(EXPERIMENTS)  # type: ignore[valid-type]
-    draws: PositiveInt = 3  # of the adaptation sets for each number of cameras
-    stream_photos: Annotated[int, Field(ge=2)] = 48  # in each balanced or skewed stream
-    map_levels: Annotated[int, Field(ge=2)] = 3  # of each kind of simulated shift
-
-
-class Aware(Section):
-    """Notebook 07."""
-
-    fine_tuned: bool = False  # build on the source model, as a backbone that is not pretrained always does
-    folds: Annotated[int, Field(ge=0)] = 4  # of the training cameras; the validation cameras are one more
-    least_photos: PositiveInt = 15  # for a training camera to be held out
-    limits: list[PositiveInt] = [1, 2, 5, 10, 25]  # on the photos that the method may look at per camera
-    variants: dict[str, dict[str, Any]] | None = None  # by name, the parameters of a run with another backbone or size
-    one_camera: DirectoryPath | None = None  # a folder for the sanity check
+_COUNTS = (
+    "epochs",
+    "batch_size",
+    "steps",
+    "copies",
+    "queue",
+    "neighbours",
+    "supports",
+    "fisher_photos",
+    "references",
+    "views",
+    "order",
+    "magnitudes",
+)
+_SHARES = (
+    "weight",
+    "appearance_shift",
+    "label_shift",
+    "zoom",
+    "doubt",
+    "momentum",
+    "confident",
+    "restore",
+    "label_share",
+)
 
 
 class Settings(Section):
     profile: str
-    dataset: Literal["simulated", "cct-night", "iwildcam", "cifar10", "cifar100"]
+    dataset: Literal["simulated", "cct-night", "iwildcam", "cifar10", "cifar100", "flowers102", "davis"]
     notebooks: Names
     data: Path | None = None
     out: Path | None = None
@@ -120,19 +105,29 @@ class Settings(Section):
     control: Control = Control()
     explain: Explain = Explain()
     aware: Aware = Aware()
+    continual: Continual = Continual()
+    aggregation: Aggregation = Aggregation()
+    tracking: Tracking = Tracking()
 
     @model_validator(mode="after")
     def _check_names(self) -> "Settings":
         check_backbone(self.backbone)
         for name in (*self.methods, *self.tuning, *(self.control.methods or ())):
             self.method(name)
+        for name in self.continual.methods:
+            check_continual(self.method(name))
         for name in set(self.protocols) - PROTOCOLS.keys():
             raise unknown("protocol", name, PROTOCOLS)
         for task in ("simclr", "rotation"):
             self.recipe(task)
-        if any("corruption" in notebook for notebook in self.notebooks):
+        if self.dataset.startswith("cifar") or any("corruption" in notebook for notebook in self.notebooks):
             for name in (*self.control.corruptions, *self.control.tuned_on):
                 check_corruption(name)
+        if any("video" in notebook for notebook in self.notebooks):
+            for name in self.tracking.shifts:
+                check_corruption(name)
+        for kind in self.tracking.training:
+            self.tracker_recipe(kind)
         self.simulated()
         return self
 
@@ -167,6 +162,11 @@ class Settings(Section):
         changes: dict[str, Any] = {"task": task, "epochs": self.epochs if from_scratch else math.ceil(self.epochs / 2)}
         return dataclasses.replace(recipe, **changes | _checked(Recipe, section, getattr(self, section), ("task",)))
 
+    def tracker_recipe(self, kind: Any) -> TrackerRecipe:
+        return TrackerRecipe(
+            **_checked(TrackerRecipe, f"tracking.training.{kind}", self.tracking.training.get(kind, {}))
+        )
+
     def method(self, name: str) -> Method:
         """With this profile's fixed settings; `grid` holds the rest."""
         if name not in METHODS:
@@ -192,7 +192,7 @@ def _checked(kind: type, section: str, given: dict[str, Any], reserved: tuple[st
         if name not in known:
             raise unknown("parameter", f"{section}.{name}", (f"{section}.{field}" for field in known))
         wanted = get_type_hints(kind)[name]
-        if name in _CHOICES:
+        if name in _CHOICES and wanted is str:
             wanted = Literal[tuple(_CHOICES[name])]
         elif name == "shrinkage":
             wanted = Annotated[float, Field(ge=0.001, le=1)]  # with none, the covariance has no inverse

@@ -8,6 +8,8 @@ notebooks:
   - 05_baseline_comparison
   - 06_failure_analysis
   - 07_camera_aware
+  - 09_continual_noise
+  - 10_view_aggregation
 seeds: 3
 backbone: resnet18.tv_in1k
 pretrained: true

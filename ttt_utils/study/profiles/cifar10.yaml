@@ -1,6 +1,6 @@
 # The positive control: CIFAR-10 under fifteen corruptions. Needs `ttt-study data cifar10`.
 dataset: cifar10
-notebooks: [08_corruption_control]
+notebooks: [08_corruption_control, 09_continual_noise]
 backbone: resnet10_slim
 stem: cifar
 height: 32
@@ -22,3 +22,4 @@ tuning:
 control:
   tuned_on: [gaussian_noise, motion_blur]
   queue_ablation: [[64, 1], [64, 4], [64, 16], [256, 1], [256, 4]]
+continual: {batch_size: 100}

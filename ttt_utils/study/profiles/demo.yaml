@@ -9,6 +9,9 @@ notebooks:
   - 06_failure_analysis
   - 07_camera_aware
   - 08_corruption_control
+  - 09_continual_noise
+  - 10_view_aggregation
+  - 11_video_tracking
 backbone: resnet10_slim
 height: 48
 width: 64
@@ -34,3 +37,19 @@ control:
   episodic_photos: 40
   queue_ablation: [[32, 1], [32, 4]]
   moons_steps: 1500
+continual:
+  noise: [0, 0.03]
+  passes: 2
+  tuning:
+    cotta: {views: 4, lr: 1.0e-3}
+    noise-robust: {views: 4, lr: 1.0e-3}
+aggregation: {magnitudes: 2}
+tracking:
+  training:
+    videowalk: {channels: [16, 32], pretrained: false, steps: 30, lr: 1.0e-3}
+    mast: {channels: [16, 16], pretrained: false, steps: 60, batch_size: 4, lr: 3.0e-3}
+  shifts: [haze]
+  severity: 5
+  momenta: [0.5, 1]
+  rates: {tent: [1.0e-2], ttt: [1.0e-4]}
+  steps: 3
