@@ -181,7 +181,7 @@ def test_a_very_short_video_is_tracked_or_says_why_not(kind, count, trackers, ow
     if (kind, count) == ("mast", 2):
         assert len(masks_in(track(video, trackers[kind], TTT))) == 2
     else:
-        with pytest.raises(StudyError, match="val-0: The loss of .* frames or more"):
+        with pytest.raises(StudyError, match="frames or more, and val-0 gives"):
             track(video, trackers[kind], TTT)
 
 
@@ -206,7 +206,7 @@ def test_a_grey_video_is_tracked_but_mast_cannot_learn_from_it(trackers, own):
         Image.open(path).convert("L").save(path)
     video = first_video(own[0])
     assert len(score(video, trackers["mast"], Adaptation(0.5))) == len(score(video, trackers["videowalk"], TTT)) == 1
-    with pytest.raises(StudyError, match="val-0: This video is grey"):
+    with pytest.raises(StudyError, match="val-0 is grey"):
         track(video, trackers["mast"], TTT)
 
 

@@ -109,22 +109,16 @@ class GreedyViews(FittedRule):
 class AugTTA(FittedRule):
     name = "views-aug"
 
-    epochs: int = 20
-    lr: float = 0.01
-
     def fit(self, logits: Tensor, labels: Tensor) -> Tensor:
-        return fit_weights(logits, labels, False, self.epochs, self.lr)
+        return fit_weights(logits, labels, per_class=False, epochs=20)
 
 
 @dataclass(frozen=True)
 class ClassTTA(FittedRule):
     name = "views-class"
 
-    epochs: int = 30
-    lr: float = 0.01
-
     def fit(self, logits: Tensor, labels: Tensor) -> Tensor:
-        return fit_weights(logits, labels, True, self.epochs, self.lr)
+        return fit_weights(logits, labels, per_class=True, epochs=30)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """Fitting weights for views, from logits of shape (photos, views, classes) and their labels."""
 
+import itertools
+
 import numpy as np
 import pandas as pd
 import torch
@@ -21,14 +23,17 @@ def weighted(logits: Tensor, weights: Tensor) -> Tensor:
 
 
 @torch.enable_grad()
-def fit_weights(logits: Tensor, labels: Tensor, per_class: bool, epochs: int, lr: float) -> Tensor:
-    """Projected gradient descent from the plain mean, over batches of 1,000 in a fixed order."""
+def fit_weights(logits: Tensor, labels: Tensor, per_class: bool, epochs: int, lr: float = 0.01) -> Tensor:
+    """Projected gradient descent from the plain mean, over batches of 1,000 in a fixed order.
+
+    An epoch has three steps or more, as the paper's did on Flowers-102, so that fewer labels do not mean fewer steps.
+    """
     _, views, classes = logits.shape
     weights = torch.full((views, classes if per_class else 1), 1 / views, requires_grad=True)
     optimiser = torch.optim.SGD([weights], lr, momentum=0.9, weight_decay=1e-4)
     order = torch.randperm(len(labels), generator=torch.Generator().manual_seed(0))
     batches = [(logits[rows], labels[rows]) for rows in order.tensor_split(-(-len(labels) // 1000))]
-    for some, their_labels in batches * epochs:
+    for some, their_labels in itertools.islice(itertools.cycle(batches), epochs * max(3, len(batches))):
         optimiser.zero_grad()
         F.cross_entropy(weighted(some, weights), their_labels).backward()
         optimiser.step()

@@ -66,7 +66,10 @@ class Mast(Tracker):
         super().check_learnable(frames)
         sample = frames[np.linspace(0, len(frames) - 1, 5).astype(int)].load()
         if lab(sample)[:, 1:].std((2, 3)).max() < 0.005:
-            raise StudyError("This video is grey, so MAST has no colour to learn from. Use `videowalk`, or only `bn`.")
+            raise StudyError(
+                f"{frames.camera[0]} is grey, so MAST has no colour to learn from. Leave that video out, use "
+                "`videowalk`, or adapt to it with `bn` alone."
+            )
 
     def loss(self, clips: Tensor) -> Tensor:
         colours, hidden = lab(clips), 1 + int(torch.randint(2, ()))

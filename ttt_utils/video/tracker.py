@@ -64,8 +64,8 @@ class Tracker(nn.Module):
     def check_learnable(self, frames: Photos) -> None:
         if len(frames) < self.least_frames:
             raise StudyError(
-                f"The loss of {self.spec.kind} needs {self.least_frames} frames or more, and this video gives it "
-                f"{len(frames)}. Use a longer video, or only `bn`."
+                f"The loss of {self.spec.kind} needs {self.least_frames} frames or more, and {frames.camera[0]} gives "
+                f"it {len(frames)}. Leave that video out, or adapt to it with `bn` alone."
             )
 
     def encoded(self, inputs: Tensor, *modules: nn.Module) -> Tensor:

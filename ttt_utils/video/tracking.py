@@ -43,10 +43,7 @@ def track(
         masks = iter([first] * len(names))
         if checkpoint:
             tracker = checkpoint.tracker()
-            try:
-                adaptation(tracker, video.frames[: start or None])
-            except StudyError as error:
-                raise StudyError(f"{video.name}: {error}") from None
+            adaptation(tracker, video.frames[: start or None])
             if not all(parameter.isfinite().all() for parameter in tracker.parameters()):
                 raise StudyError(
                     f"Adapting {checkpoint.name} to {video.name} diverged at lr {adaptation.lr:g}. Lower it."
