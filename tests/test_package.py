@@ -4,11 +4,14 @@ import sys
 from pathlib import Path
 
 from ttt_utils.display.photo_plots import PAGE, browser
+from ttt_utils.evaluation.intervals import difference
+from ttt_utils.evaluation.protocols import PER_CAMERA
+from ttt_utils.methods import METHODS
 from ttt_utils.study.profile import load_settings
 from ttt_utils.study.session import Study
 
 ROOT = Path(__file__).parents[1]
-LAYERS = ["data", "models", "methods", "evaluation", "video", "display", "study"]
+LAYERS = ["data", "models", "methods", "evaluation", "video", "field", "display", "study"]
 
 
 def test_imports_point_toward_the_data():
@@ -19,7 +22,7 @@ def test_imports_point_toward_the_data():
 
 def test_the_core_imports_without_jupyter_or_wilds():
     modules = [
-        f"ttt_utils.{layer}.{path.stem}" for layer in LAYERS[:5] for path in ROOT.glob(f"ttt_utils/{layer}/[!_]*.py")
+        f"ttt_utils.{layer}.{path.stem}" for layer in LAYERS[:6] for path in ROOT.glob(f"ttt_utils/{layer}/[!_]*.py")
     ]
     blocked = (
         "import sys; sys.modules.update(dict.fromkeys(['IPython', 'ipywidgets', 'wilds', 'papermill', 'pydantic']))"
@@ -27,12 +30,15 @@ def test_the_core_imports_without_jupyter_or_wilds():
     assert subprocess.run([sys.executable, "-c", f"{blocked}; import {', '.join(modules)}"]).returncode == 0
 
 
-def test_the_manuals_own_method_runs(folder, tmp_path):
+def test_the_manuals_own_method_runs_from_a_cell(folder, tmp_path, monkeypatch):
     (cell,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "methods.md").read_text(), re.S)
-    study = Study("mine", load_settings("demo", {"data": folder, "out": tmp_path, "epochs": 1}))
-    namespace = {"__name__": "__main__", "study": study}
-    exec(cell, namespace)
-    assert namespace["best"].name == "centred" and namespace["gain"].low < namespace["gain"].high
+    monkeypatch.setitem(METHODS, "centred", METHODS["source"])  # so that it is forgotten afterwards
+    del METHODS["centred"]
+    exec(cell, {"__name__": "__main__"})
+    study = Study("mine", load_settings("demo", {"data": folder, "out": tmp_path, "epochs": 1, "methods": "centred"}))
+    tuning = study.tuned("centred", PER_CAMERA)
+    gain = difference(study.runs(tuning.best, PER_CAMERA), study.baselines(tuning.best, PER_CAMERA))
+    assert len(tuning.candidates) == 4 and gain.low < gain.high
 
 
 def test_the_browser_follows_its_controls(dataset):

@@ -13,6 +13,7 @@ import torch
 from pypdf import PdfReader
 
 from ttt_utils.data.simulator import simulate
+from ttt_utils.field.predict import predict
 from ttt_utils.methods import METHODS
 from ttt_utils.metrics import scores
 from ttt_utils.models.checkpoint import Checkpoint
@@ -31,10 +32,18 @@ tuning:
   tttpp: {epochs: 4, lr: [1e-4, 1e-3]}
   ttt: {steps: 1, copies: 2, lr: 1e-3}
   ttt-online: {copies: 2, lr: 1e-4}
+  cotta: {views: 1, lr: 1e-3, momentum: 0.9}
+  noise-robust: {views: 1, lr: 1e-3, momentum: 0.9}
 explain: {draws: 1, stream_photos: 12}
 aware: {folds: 2, limits: [2], variants: {wider: {width: 80}}}
 diagnostic_photos: 5
 control: {methods: null, corruptions: [grain], episodic_photos: 10, moons_steps: 50}
+continual:
+  noise: [0]
+  studied_at: 0
+  tuning: {cotta: {views: 1, momentum: 0.9}, noise-robust: {views: 1, momentum: 0.9}}
+aggregation: {magnitudes: 1, models: {again: {}}, larger: {deeper: {backbone: resnet18_slim, epochs: 1}}}
+tracking: {momenta: [0.5, 1], steps: 1}
 """
 
 
@@ -105,7 +114,13 @@ def test_every_score_follows_from_its_predictions(out):
     headline = results[results["notebook"].str.startswith("05") & results["variant"].isna()]
     assert headline.groupby("protocol")["method"].agg(set).tolist() == [set(METHODS)] * 2
     assert headline["photos"].nunique() == 1 and headline.query("method == 'source'")["accuracy"].min() > 2 / 7
-    assert set(headline.query("labels_used > 0")["method"]) == {"label-shift"}
+    assert set(headline.query("labels_used > 0")["method"]) == {
+        "label-shift",
+        "views-gps",
+        "views-aug",
+        "views-class",
+        "views-learned",
+    }
     assert (results.query("variant == 'oracle'")["labels_used"] > 0).all()
 
 
@@ -129,6 +144,38 @@ def test_the_notebooks_record_what_they_should(out):
     assert aware["by_limit"]["test"]["all"] == list(aware["gains"]["test"].values())
     assert aware["gains"]["held-out"]["high"] >= 0
     assert len(notes(out, "08")["claims"]) == 7 and notes(out, "08")["gains"]["bn"]["value"] > 0
+
+
+def test_the_later_notebooks_record_what_they_should(out):
+    assert len(notes(out, "09")["ablations"]) == 8 and list(notes(out, "09")["duel"]) == ["0"]
+    assert set(notes(out, "10")["learned_gain"]) == {"standard", "expanded"}
+    assert len(notes(out, "10")["small_against_large"]) == 2
+    clean, tracking = notes(out, "11")["clean"], pd.read_csv(out / "tracking.csv")
+    assert min(clean["videowalk"], clean["mast"]) > clean["copy"] + 0.15
+    assert list(tracking) == ["tracker", "method", "protocol", "shift", "video", "j", "f"]
+    assert len(tracking.drop_duplicates(list(tracking)[:5])) == len(tracking) == (2 * 4 + 1) * 2 * 2 * 3
+    assert len(list(out.glob("masks/mast/ttt/val-0/*.png"))) == 10
+
+
+def test_predict_on_a_folder_of_the_test_cameras_gives_the_studys_predictions(arguments, out, tmp_path):
+    rows = pd.read_csv(arguments[3] / "metadata.csv", dtype=str).query("split == 'test'")
+    rows["path"] = rows["location_remapped"] + "/" + rows["filename"]
+    for row in rows.itertuples():
+        (tmp_path / "photos" / row.location_remapped).mkdir(parents=True, exist_ok=True)
+        shutil.copy(arguments[3] / "train" / row.filename, tmp_path / "photos" / row.path)
+    rows.assign(label="", time=rows["datetime"]).to_csv(tmp_path / "times.csv")
+    results = pd.read_csv(out / "results.csv").query("notebook.str.startswith('05') and protocol == 'per-camera'")
+    classes = json.loads((out / "settings.json").read_text())["data"]["classes"]
+    for method in (None, "tent", "eata", "camera-aware"):
+        said = []
+        ours = predict(
+            tmp_path / "photos", out / "models", tmp_path / "new.csv", method, tmp_path / "times.csv", say=said.append
+        )
+        method = method or notes(out, "12")["choice"]
+        theirs = pd.read_parquet(out / results.query("method == @method and variant.isna()")["predictions"].item())
+        expected = {Path(row.path).name: classes[row.prediction] for row in theirs.itertuples()}
+        assert {Path(row.path).name: row.prediction for row in ours.itertuples()} == expected
+        assert said[0].startswith(f"Using {method}:") and "uncalibrated" not in said[0]
 
 
 def test_the_models_folder_stands_alone(copy):
@@ -217,7 +264,7 @@ def test_the_cifar100_profile_runs_on_generated_data(generated_cifar, imagecorru
         "control": "{corruptions: [snow], tuned_on: [snow], severity: 1, moons_steps: 5, episodic_photos: 3}"
     }
     words = [word for name, value in parameters.items() for word in ("-p", name, value)]
-    done = study("run", "--profile", "cifar100", "--data", generated_cifar, "--out", tmp_path, *words)
+    done = study("run", "08", "--profile", "cifar100", "--data", generated_cifar, "--out", tmp_path, *words)
     assert done.returncode == 0, done.stderr
     results = pd.read_csv(tmp_path / "results.csv")
     assert set(results["shift"]) == {"clean", "snow"} and "alignment only, 128x16" in set(results["variant"])

@@ -7,6 +7,7 @@ import pandas as pd
 
 from ttt_utils.data.catalog import About
 from ttt_utils.data.dataset import Dataset
+from ttt_utils.data.folders import in_number_order
 from ttt_utils.data.pixels import decode_all
 from ttt_utils.data.tables import read_table, require
 from ttt_utils.errors import StudyError
@@ -24,7 +25,7 @@ def load_one_camera(folder: Path, size: tuple[int, int], cache: Path) -> Dataset
     require(labels, table["path"], table["path"].map(lambda path: (folder / path).is_file()), f"a photo in {folder}")
     require(labels, table["path"], ~table["path"].duplicated(), "a file that no other row names")
     require(labels, table["label"], table["label"] != "", "a class, such as empty")
-    table = table.sort_values("path", key=_with_padded_numbers).reset_index(drop=True)
+    table = table.sort_values("path", key=in_number_order).reset_index(drop=True)
     numbers, classes = pd.factorize(table["label"].str.lower(), sort=True)
     changes = np.flatnonzero(np.diff(numbers)) + 1
     if len(changes) < max(1, len(classes)):
@@ -43,7 +44,3 @@ def load_one_camera(folder: Path, size: tuple[int, int], cache: Path) -> Dataset
     return Dataset(
         catalog, tuple(classes), decode_all(folder, table["path"].tolist(), size, cache), About(folder.name), cache
     )
-
-
-def _with_padded_numbers(paths: pd.Series) -> pd.Series:
-    return paths.str.replace(r"\d+", lambda number: number[0].zfill(20), regex=True)

@@ -75,7 +75,7 @@ def confusions(table: pd.DataFrame, classes: Sequence[str], method: str, most: i
 
 def reliability_curves(tables: Mapping[str, pd.DataFrame]) -> Figure:
     figure, (axes,) = panels(height=3)
-    axes.plot([0, 100], [0, 100], ":", color="grey", label="calibrated")
+    axes.plot([0, 100], [0, 100], ":", color="grey", label="ideal")
     for name, table in tables.items():
         binned = 100 * reliability(table)
         axes.plot(binned["confidence"], binned["accuracy"], ".-", color=colour(name), label=name, linewidth=1)

@@ -71,14 +71,18 @@ def evaluate(
     split: str = "test",
     seed: int | None = None,
     watch: int = 0,
+    prepared_file: Path | None = None,
 ) -> Evaluation:
-    """Each stream's result is cached. `seed` defaults to the model's; `watch` scores every so many steps."""
+    """Each stream's result is cached. `seed` defaults to the model's; `watch` scores every so many steps.
+
+    `prepared_file` stands in for the method's `prepare`, where `data` has no training photos.
+    """
     rows, seed = data.split(split), checkpoint.seed if seed is None else seed
     if rows.empty:
         raise StudyError(f"{data.about.name} has no photos in the '{split}' split. Choose another split.")
     if (checkpoint.spec.classes, checkpoint.spec.size) != (data.classes, data.photos(rows).size):
         raise StudyError(f"{checkpoint.path} has other classes or another photo size than this data. Train on it anew.")
-    prepared_file = prepare(data, checkpoint, method)
+    prepared_file = prepared_file or prepare(data, checkpoint, method)
     prepared = load_file(prepared_file) if prepared_file else {}
     # Loaded only if some stream is not in the cache.
     model, shared = (

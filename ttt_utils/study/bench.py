@@ -9,7 +9,9 @@ from typing import Any
 from ttt_utils.data.cifar import load_cifar
 from ttt_utils.data.dataset import Dataset, load_dataset
 from ttt_utils.data.flowers import load_flowers
+from ttt_utils.data.own import load_own
 from ttt_utils.data.simulator import simulate
+from ttt_utils.data.survey import Survey, check_apart
 from ttt_utils.errors import StudyError
 from ttt_utils.evaluation.evaluate import Evaluation, evaluate
 from ttt_utils.evaluation.protocols import PROTOCOLS, Protocol
@@ -18,6 +20,7 @@ from ttt_utils.methods import Method, Source
 from ttt_utils.methods.linear_probe import LinearProbe
 from ttt_utils.models.checkpoint import Checkpoint
 from ttt_utils.models.pretrained import pretrained
+from ttt_utils.models.probed import probed
 from ttt_utils.models.training import train
 from ttt_utils.study.profile import varied
 from ttt_utils.study.settings import Settings
@@ -52,8 +55,10 @@ class Bench:
         settings, architecture = self.settings, self.settings.architecture()
         if settings.dataset == "davis":
             raise StudyError("DAVIS has no classes to learn. Run notebook 11 with it, or choose another profile.")
+        if settings.frozen and task != "pretrained":
+            return probed(self.dataset, pretrained(self.dataset, architecture, seed, settings.weights))
         if task == "pretrained":
-            if settings.aware.fine_tuned or not (architecture.pretrained or settings.weights):
+            if not settings.frozen and (settings.aware.fine_tuned or not (architecture.pretrained or settings.weights)):
                 return self.model("simclr", seed)
             # A zoom into a dark corner needs its own contrast.
             return pretrained(self.dataset, replace(architecture, standardise="photo"), seed, settings.weights)
@@ -102,6 +107,8 @@ class Bench:
 
 def open_dataset(settings: Settings) -> Dataset:
     cache = settings.cache_folder
+    if settings.dataset == "own":
+        return open_survey(settings).data
     try:
         for folder in (settings.out_folder, cache):
             folder.mkdir(parents=True, exist_ok=True)
@@ -114,3 +121,11 @@ def open_dataset(settings: Settings) -> Dataset:
         return load_cifar(folder, cache)
     load = {"flowers102": load_flowers, "davis": load_davis}.get(settings.dataset, load_dataset)
     return load(folder, (settings.height, settings.width), cache)
+
+
+def open_survey(settings: Settings) -> Survey:
+    if settings.data is None:
+        raise StudyError("The profile `own` needs your photos. Name their folder with --data.")
+    check_apart(settings.data, settings.out_folder)
+    size = settings.height, settings.width
+    return load_own(settings.data, size, settings.cache_folder, settings.labels, settings.camera_depth)

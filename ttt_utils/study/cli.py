@@ -42,6 +42,24 @@ def _parser() -> argparse.ArgumentParser:
     data.add_argument("--from", dest="source", type=Path, metavar="FOLDER_OR_ARCHIVE", help="instead of downloading")
     data.add_argument("--to", type=Path, metavar="DIR", help="where it goes (default: data/<data set>)")
     data.set_defaults(command=_data)
+    predict = commands.add_parser("predict", help="label a folder of photos from new cameras")
+    predict.add_argument("photos", metavar="PHOTOS", help="a folder with a folder per camera, at any depth")
+    predict.add_argument(
+        "--model", required=True, metavar="MODELS", help="a run's models folder, a checkpoint or a timm name"
+    )
+    predict.add_argument("--out", required=True, type=Path, metavar="FILE.csv", help="outside PHOTOS")
+    predict.add_argument(
+        "--method", metavar="NAME_OR_FILE", help="default: the best on held-out cameras, if it clearly helps"
+    )
+    predict.add_argument("--labels", metavar="FILE", help="a CSV or COCO Camera Traps JSON, to score against")
+    predict.add_argument(
+        "--camera-depth", type=int, choices=range(10), metavar="N", help="the first N folders name the camera"
+    )
+    foreign = predict.add_argument_group("for a model trained elsewhere")
+    foreign.add_argument("--classes", metavar="FILE", help="its class names in order, one a line")
+    foreign.add_argument("--backbone", metavar="NAME", help="its timm name, unless it is a ResNet")
+    foreign.add_argument("--size", type=int, choices=range(32, 2049), metavar="PIXELS", help="the side of its input")
+    predict.set_defaults(command=_predict)
     report = commands.add_parser("report", help="rebuild the report from a run's stored results")
     report.add_argument("folder", type=Path, metavar="DIR")
     report.set_defaults(command=_report)
@@ -84,6 +102,15 @@ def _data(arguments: argparse.Namespace) -> Path:
     target = arguments.to or default_data(arguments.name)
     installers.get(arguments.name, partial(install_cifar, arguments.name))(target, arguments.source)
     return target
+
+
+def _predict(arguments: argparse.Namespace) -> Path:
+    from ttt_utils.field.predict import predict
+
+    predict(
+        **{name: value for name, value in vars(arguments).items() if name != "command"}, say=partial(print, flush=True)
+    )
+    return arguments.out
 
 
 def _report(arguments: argparse.Namespace) -> Path:

@@ -98,7 +98,7 @@ def _join(out: Path) -> None:
     else:
         (out / "tracking.csv").unlink(missing_ok=True)
     merged = {
-        part: {name: entry for record in records for name, entry in record[part].items()}
-        for part in ("models", "tuned")
+        part: {name: entry for record in records for name, entry in record.get(part, {}).items()}
+        for part in ("models", "tuned", "offers")
     }
     write_json(out / "models" / "manifest.json", {"format": FORMAT_VERSION, **merged})

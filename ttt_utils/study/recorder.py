@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import math
 import platform
 import shutil
 from collections.abc import Sequence
@@ -17,7 +18,10 @@ from ttt_utils.display import show
 from ttt_utils.display.text import escape
 from ttt_utils.evaluation.adaptation import prepare
 from ttt_utils.evaluation.evaluate import Evaluation
+from ttt_utils.evaluation.intervals import difference
 from ttt_utils.evaluation.tuning import Tuning
+from ttt_utils.field.calibration import fit_calibration
+from ttt_utils.field.predictor import Predictor, code_of
 from ttt_utils.files import atomic
 from ttt_utils.fingerprint import fingerprint
 from ttt_utils.methods import Method
@@ -35,7 +39,7 @@ class Recorder:
         self._out = writable_folder(settings.out_folder)
         self._tables: dict[str, pd.DataFrame] = {}
         self._results: dict[str, dict[str, Any]] = {}
-        self._record: dict[str, Any] = {"notes": {}, "models": {}, "tuned": {}, "tracking": []}
+        self._record: dict[str, Any] = {"notes": {}, "models": {}, "tuned": {}, "tracking": [], "offers": {}}
 
     def keep_model(self, checkpoint: Checkpoint) -> Checkpoint:
         chosen = checkpoint.history.query("chosen").iloc[0]
@@ -81,6 +85,28 @@ class Recorder:
             if len(run.trace.columns) > 2 and variant != "oracle":
                 self._tables[table_path(self.notebook, "traces", row)] = run.trace
 
+    def offer(self, checkpoint: Checkpoint, held_out: Evaluation, unadapted: Evaluation) -> Predictor:
+        """Make a tuned method available to `predict`, with its evidence and calibration from the validation cameras."""
+        method, calibration = held_out.method, fit_calibration(held_out.predictions)
+        self.keep_prepared(checkpoint, method)
+        prepared, model = prepare(self.dataset, checkpoint, method), f"{checkpoint.name}-seed{checkpoint.seed}"
+        self.offers[method.name] = {
+            "model": _kept_name(checkpoint.path, model),
+            "prepared": prepared and _kept_name(prepared, f"{model}-{method.name}"),
+            "settings": dataclasses.asdict(method),
+            "code": code_of(method),
+            "calibration": calibration,
+            "cameras": held_out.predictions["camera"].nunique(),
+            "labels_used": held_out.labels_used,
+            "macro_f1": held_out.scores["macro_f1"],
+            "gain": [None if math.isnan(end) else end for end in difference([held_out], [unadapted])],
+        }
+        return Predictor(method, checkpoint, prepared, calibration)
+
+    @property
+    def offers(self) -> dict[str, dict[str, Any]]:
+        return self._record["offers"]
+
     def keep_tracker(self, checkpoint: TrackerCheckpoint) -> TrackerCheckpoint:
         self._keep(checkpoint.path, checkpoint.name, {"tracker": checkpoint.name} | checkpoint.details["recipe"])
         return checkpoint
@@ -105,7 +131,7 @@ class Recorder:
         """Store the record and show the notebook's finding."""
         about, catalog = self.dataset.about, self.dataset.catalog
         run = {
-            "settings": self.settings.model_dump(mode="json", exclude={"notebooks", "data", "out", "cache"}),
+            "settings": self.settings.model_dump(mode="json", exclude={"notebooks", "data", "out", "cache", "labels"}),
             "data": dataclasses.asdict(about)
             | {"digest": _digest(self.dataset), "photos": len(catalog), "classes": self.dataset.classes},
             "seeds": list(range(self.settings.seeds)),
@@ -119,12 +145,16 @@ class Recorder:
             show.text(f"These results are in {escape(self._out)}, and the report beside it is unchanged.", skip=True)
 
     def _keep(self, cached: Path, name: str, entry: dict[str, Any]) -> None:
-        # The cache key is in the name, so that a kept file is never overwritten with other weights.
-        kept = self._out / "models" / f"{name}-{cached.stem[:8]}.safetensors"
+        kept = self._out / "models" / _kept_name(cached, name)
         if not kept.exists():
             with atomic(kept) as partial:
                 shutil.copyfile(cached, partial)
         self._record["models"][kept.name] = entry
+
+
+def _kept_name(cached: Path, name: str) -> str:
+    # The cache key is in the name, so that a kept file is never overwritten with other weights.
+    return f"{name}-{cached.stem[:8]}.safetensors"
 
 
 def _digest(data: Dataset) -> str:

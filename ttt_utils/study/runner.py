@@ -16,7 +16,7 @@ from ttt_utils.errors import StudyError
 from ttt_utils.models.backbone import build_encoder
 from ttt_utils.models.weights import load_exactly, read_weights, remap
 from ttt_utils.progress import SECONDS_BETWEEN_TEXT_UPDATES, refresh_seconds
-from ttt_utils.study.bench import open_dataset
+from ttt_utils.study.bench import open_dataset, open_survey
 from ttt_utils.study.cost import describe_cost
 from ttt_utils.study.locations import find_notebook, short
 from ttt_utils.study.profile import load_settings
@@ -31,6 +31,8 @@ def run_notebooks(notebooks: Sequence[str], profile: str, parameters: Mapping[st
     if settings.state_cost and settings.data_folder:
         print(describe_cost(settings), flush=True)
     # Bad data and bad weights are refused while an earlier report still stands.
+    if settings.dataset == "own":
+        print(*open_survey(settings).notes, sep="\n", flush=True)
     open_dataset(settings)
     if settings.weights:
         encoder = build_encoder(settings.architecture(), (settings.height, settings.width))

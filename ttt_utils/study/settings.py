@@ -7,9 +7,12 @@ from typing import Annotated, Any, Literal, get_type_hints
 
 from pydantic import (
     Field,
+    FilePath,
+    NonNegativeInt,
     PositiveInt,
     TypeAdapter,
     ValidationError,
+    field_validator,
     model_validator,
 )
 
@@ -20,6 +23,7 @@ from ttt_utils.errors import StudyError, unknown
 from ttt_utils.evaluation.continual import check_continual
 from ttt_utils.evaluation.protocols import PROTOCOLS
 from ttt_utils.methods import METHODS, Method
+from ttt_utils.methods.own import method_names
 from ttt_utils.models.backbone import Architecture, check_backbone
 from ttt_utils.models.training import Recipe
 from ttt_utils.study.locations import default_data, home
@@ -77,17 +81,20 @@ _SHARES = (
 
 class Settings(Section):
     profile: str
-    dataset: Literal["simulated", "cct-night", "iwildcam", "cifar10", "cifar100", "flowers102", "davis"]
+    dataset: Literal["simulated", "cct-night", "iwildcam", "cifar10", "cifar100", "flowers102", "davis", "own"]
     notebooks: Names
     data: Path | None = None
     out: Path | None = None
     cache: Path | None = None
+    labels: FilePath | None = None
+    camera_depth: NonNegativeInt | None = None
     seeds: PositiveInt = 1
     show_photos: bool = True
     state_cost: bool = False
     backbone: str
     pretrained: bool = False
     weights: Path | None = None
+    frozen: bool = False  # fit a linear classifier on the backbone as it is, instead of training it
     stem: Literal["imagenet", "cifar"] = "imagenet"
     standardise: Literal["dataset", "photo"] = "dataset"
     height: Annotated[int, Field(ge=32, le=2048)]
@@ -108,14 +115,26 @@ class Settings(Section):
     continual: Continual = Continual()
     aggregation: Aggregation = Aggregation()
     tracking: Tracking = Tracking()
+    offered: Names | None = None  # the methods of notebook 12; None: `methods` and camera-aware
+
+    @field_validator("methods", "offered")
+    @classmethod
+    def _load_files(cls, names: list[str] | None) -> list[str] | None:
+        return names and list(dict.fromkeys(found for name in names for found in method_names(name)))
 
     @model_validator(mode="after")
     def _check_names(self) -> "Settings":
         check_backbone(self.backbone)
-        for name in (*self.methods, *self.tuning, *(self.control.methods or ())):
+        for name in (*self.methods, *self.tuning, *(self.control.methods or ()), *(self.offered or ())):
             self.method(name)
         for name in self.continual.methods:
             check_continual(self.method(name))
+        if self.frozen:
+            for name in (*self.methods, *(self.offered or ())):
+                if name == "tttpp" or self.method(name).needs == "rotation":
+                    raise StudyError(
+                        f"{name} needs a head trained with the backbone. Leave it out, or set `frozen` to false."
+                    )
         for name in set(self.protocols) - PROTOCOLS.keys():
             raise unknown("protocol", name, PROTOCOLS)
         for task in ("simclr", "rotation"):

@@ -10,6 +10,7 @@ notebooks:
   - 07_camera_aware
   - 09_continual_noise
   - 10_view_aggregation
+  - 12_your_own_cameras
 seeds: 3
 backbone: resnet18.tv_in1k
 pretrained: true
@@ -32,3 +33,5 @@ aware:
     384 pixels: {height: 288, width: 384}
     DINOv2-S at 336 pixels: {backbone: vit_small_patch14_dinov2.lvd142m, height: 252, width: 336}
     DINOv2-B at 336 pixels: {backbone: vit_base_patch14_dinov2.lvd142m, height: 252, width: 336}
+continual: {passes: 3}
+aggregation: {magnitudes: 4}

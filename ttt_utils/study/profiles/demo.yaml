@@ -12,6 +12,7 @@ notebooks:
   - 09_continual_noise
   - 10_view_aggregation
   - 11_video_tracking
+  - 12_your_own_cameras
 backbone: resnet10_slim
 height: 48
 width: 64

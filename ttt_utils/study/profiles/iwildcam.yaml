@@ -18,3 +18,4 @@ tuning:
   eata: {redundancy: 0.05}
   camera-aware: {weight: [0, 0.25, 0.5, 1.0]}
 aware: {fine_tuned: true, folds: 0, variants: null}
+aggregation: {magnitudes: 10}

@@ -1,0 +1,99 @@
+"""A user's folder of photos, with or without labels, as the one catalog."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from ttt_utils.data import clocks
+from ttt_utils.data.catalog import About
+from ttt_utils.data.dataset import Dataset
+from ttt_utils.data.folders import OK, infer_cameras, list_files
+from ttt_utils.data.intake import take_in
+from ttt_utils.data.labels import class_names, match_labels, read_labels
+from ttt_utils.errors import StudyError
+
+UNLABELLED = -1
+_EXAMPLES = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    files: pd.DataFrame  # every file: `path`, `camera`, `time` and `status`; a photo's index is that of its catalog row
+    data: Dataset  # the readable photos, all in the split `test`
+    notes: list[str]  # what was inferred, and what could not be used
+
+
+def check_apart(root: Path, written: Path) -> None:
+    if written.resolve().is_relative_to(root.resolve()):
+        raise StudyError(f"{written} is inside {root}, and nothing is written among your photos. Choose another --out.")
+
+
+def survey(
+    root: Path,
+    size: tuple[int, int],
+    cache: Path,
+    labels: Path | None = None,
+    classes: Sequence[str] | None = None,
+    camera_depth: int | None = None,
+) -> Survey:
+    """`classes` default to those in `labels`, whose cameras and times come before the folders' and the photos' own."""
+    check_apart(root, cache)
+    files = list_files(root)
+    # Likely photos first, so that their index is their row of pixels.
+    files = files.assign(order=files.index).sort_values(
+        "status", key=lambda status: status != OK, kind="stable", ignore_index=True
+    )
+    likely, table = files[files["status"] == OK], read_labels(labels) if labels else None
+    classes = tuple(classes or (class_names(table) if table is not None else ()))
+    files = files.assign(camera=infer_cameras(files["path"], root, classes, camera_depth), species=None)
+    given, problems = match_labels(labels, table, likely["path"], classes) if labels else (None, {})
+    pixels, decoded = take_in(likely["file"].tolist(), size, cache)
+    files = files.assign(status=decoded["status"].combine_first(files["status"]), time=decoded["time"])
+    if given is not None:
+        files = files.assign(
+            species=given["species"], **{name: given[name].combine_first(files[name]) for name in ("camera", "time")}
+        )
+    readable = files[files["status"] == OK]
+    if readable.empty:
+        raise StudyError(
+            f"No photo in {root} can be read (first: {likely['path'][0]}, {files['status'][0]}). Copy them again."
+        )
+    catalog = clocks.arrange(readable, classes, pixels.digests)
+    numbers = catalog["species"].map({name: number for number, name in enumerate(classes)})
+    catalog = catalog.assign(label=numbers.fillna(UNLABELLED).astype(int), split="test")
+    files = files.assign(time=clocks.believable(readable)).sort_values("order")[["path", "camera", "time", "status"]]
+    for status, paths in files[files["status"] != OK].groupby("status")["path"]:
+        problems[f"files not read, {status}"] = paths.tolist()
+    if labels and (bare := catalog["label"] == UNLABELLED).any():
+        problems["photos have no usable label, and are not taken for empty"] = catalog["path"][bare].tolist()
+    notes = [
+        *_camera_notes(catalog),
+        *(f"{len(cases):,} {problem}: {_some(cases)}." for problem, cases in problems.items()),
+    ]
+    data = Dataset(
+        catalog[["path", "camera", "sequence", "time", "label", "split"]],
+        classes,
+        pixels,
+        About(root.resolve().name),
+        cache,
+    )
+    return Survey(files, data, notes)
+
+
+def _camera_notes(catalog: pd.DataFrame) -> list[str]:
+    cameras = catalog.groupby("camera", sort=False).agg(photos=("path", "size"), ordered_by=("ordered_by", "first"))
+    counted = [f"{name} ({count:,})" for name, count in cameras["photos"].items()]
+    notes = [f"{len(catalog):,} photos from {len(cameras):,} cameras: {_some(counted, 30)}."]
+    for how, meaning in (
+        (clocks.FILE_ORDER, "file order stands in for time"),
+        (clocks.NO_ORDER, "files seem sorted by species, so their order is not used either"),
+    ):
+        if names := cameras.index[cameras["ordered_by"] == how].tolist():
+            notes.append(f"{len(names):,} cameras have no usable clock, and {meaning}: {_some(names)}.")
+    return notes
+
+
+def _some(cases: Sequence[str], most: int = _EXAMPLES) -> str:
+    return ", ".join(cases[:most]) + (f" and {len(cases) - most:,} more" if len(cases) > most else "")

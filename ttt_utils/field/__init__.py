@@ -1,0 +1,1 @@
+"""Labelling new cameras with a finished model."""
