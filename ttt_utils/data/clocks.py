@@ -28,13 +28,11 @@ def arrange(photos: pd.DataFrame, classes: Collection[str], digests: np.ndarray)
     """
     cameras, photos = [], photos.assign(time=believable(photos), place=range(len(photos)))
     for _, rows in photos.groupby("camera", sort=False):
-        by_species = _sorted_by_species(rows, classes)
-        if by_species:
-            rows = rows.assign(place=digests[rows.index].argsort().argsort())
         if rows["time"].notna().mean() >= 0.5:
             rows = rows.assign(ordered_by=OWN_CLOCK)
-        elif by_species:
-            rows = rows.assign(ordered_by=NO_ORDER, time=rows["time"].where(np.zeros(len(rows), bool)))
+        elif _sorted_by_species(rows, classes):
+            no_time, by_digest = rows["time"].where(np.zeros(len(rows), bool)), digests[rows.index].argsort().argsort()
+            rows = rows.assign(ordered_by=NO_ORDER, time=no_time, place=by_digest)
         else:
             rows = rows.assign(ordered_by=FILE_ORDER, time=EARLIEST + pd.to_timedelta(np.arange(len(rows)), "min"))
         rows = rows.sort_values(["time", "place"])

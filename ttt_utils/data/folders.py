@@ -18,8 +18,8 @@ _CARD_FOLDER = re.compile(r"[1-9]\d\d(?=\w*[a-z_])\w{5}|(19|20)\d\d([-_. ]?)\d\d
 
 
 def plain(name: str) -> str:
-    """For comparing names as people read them: without letter case, or the two ways to encode an accent."""
-    return unicodedata.normalize("NFC", name).casefold().strip()
+    """For comparing names as people read them: without letter case, kinds of space, or encodings of an accent."""
+    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
 
 
 def in_number_order(paths: pd.Series) -> pd.Series:

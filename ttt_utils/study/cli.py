@@ -120,6 +120,7 @@ def _report(arguments: argparse.Namespace) -> Path:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # users' names, in any terminal
     try:
         arguments = _parser().parse_args(argv)
         print(short(arguments.command(arguments)))
