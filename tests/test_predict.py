@@ -122,7 +122,7 @@ def test_labels_are_scored_per_camera_and_change_no_prediction(photos, rows, dat
     assert main(["predict", *map(str, words)]) == 0
     right = (plain["prediction"] == np.take(dataset.classes, rows["label"]))[1:].mean()
     assert re.search(rf"all cameras +47 +[\d.]+ +{100 * right:.1f}", said := capsys.readouterr().out)
-    assert "1 photos have no usable label" in said
+    assert "not taken for empty (1)" in said
     assert (tmp_path / "new.csv").read_bytes() == (tmp_path / "plain.csv").read_bytes()
 
 
@@ -152,6 +152,12 @@ def test_a_collapsed_camera_keeps_its_unadapted_predictions(answer, photos, mode
     table = predict(photos, models["simclr"].path, tmp_path / "out.csv", str(tmp_path / "broken.py"), say=said.append)
     assert table["prediction"].equals(table["unadapted_prediction"]) and table["confidence"].notna().all()
     assert any(line.startswith("Adaptation collapsed on camera") for line in said)
+
+
+def test_a_method_that_forgets_its_softmax_is_told_so(photos, models, tmp_path):
+    (tmp_path / "raw.py").write_text(HOW_TO.replace(".softmax(1)", ""))
+    with pytest.raises(StudyError, match="Apply softmax"):
+        predict(photos, models["simclr"].path, tmp_path / "out.csv", str(tmp_path / "raw.py"))
 
 
 def test_the_default_is_the_best_held_out_method_only_if_it_clearly_helps():
@@ -264,7 +270,7 @@ def test_own_cameras_and_the_manuals_own_method_run_to_a_report(folder, dataset,
         main(["run", "--profile", "own", "--data", str(tmp_path / "labelled"), "--out", str(tmp_path / "run"), *words])
         == 0
     )
-    assert "from 12 cameras" in capsys.readouterr().out
+    assert "Cameras (12)" in capsys.readouterr().out
     results = pd.read_csv(tmp_path / "run" / "results.csv").query("split == 'test'").set_index("method")
     assert (
         set(results.index) == {"source", "t3a", "centred", "camera-aware"} and results.loc["source", "accuracy"] > 0.7

@@ -16,7 +16,7 @@ from ttt_utils.data.folders import infer_cameras
 from ttt_utils.data.labels import class_names, match_labels, read_labels
 from ttt_utils.data.own import load_own
 from ttt_utils.data.pixels import decode
-from ttt_utils.data.survey import survey
+from ttt_utils.data.survey import check_apart, survey
 from ttt_utils.data.tables import read_times
 from ttt_utils.errors import StudyError
 
@@ -43,6 +43,7 @@ def matched(tmp_path, content, name="labels.csv"):
     [
         "\ufeff" + CLEAN.replace(",", ";").replace("\n", "\r\n"),
         "Survey of 2021\n\n" + CLEAN.replace("\n", "\n,,\n").replace(",", "\t"),
+        CLEAN.replace(" 14:05:00", "T14:05:00+02:00").replace("red fox", "Red_Fox").replace(",,", ",N/A,NA"),
         CLEAN.upper().replace("/", "\\"),
         unicodedata.normalize("NFD", CLEAN).replace("north/", "D:/field work/north/"),
         CLEAN.replace("2021-03-13 14:05:00", "13/03/2021 14:05").replace("2021-04-02 03:00:00", "2/4/2021 3:00"),
@@ -63,8 +64,11 @@ def test_a_table_as_a_spreadsheet_saves_it_gives_the_clean_result(saved, tmp_pat
         (CLEAN.replace("2021-03-13", "13/04/2021").replace("2021-04-02", "04/13/2021"), "line 3.*day before month"),
         (CLEAN.replace("2021-03-13 14:05:00", "44268.59"), "line 2.*a date and a time of day"),
         (CLEAN.replace("north/a", "a"), "line 2: a.jpg could be north/a.jpg or sü/a.jpg"),
-        (CLEAN + "one/north/a.jpg,empty,\ntwo/north/a.jpg,empty,\n", "both .* could be north/a.jpg"),
+        (CLEAN + "one/north/a.jpg,empty,\ntwo/north/a.jpg,empty,\n", "start from different folders"),
         (CLEAN + "north/a.jpg,red fox,2020-01-01 00:00\n", "two cameras or two times"),
+        (CLEAN.replace("north/a", "one/north/a").replace("sü/c", "two/sü/c"), "start from different folders"),
+        (CLEAN.replace("2021-03-13", "21-03-13"), "line 2.*year in full"),
+        (CLEAN.replace("2021-03-13", "Tue 01 06 2021"), "line 2.*either number could be the month"),
         (CLEAN.replace("label", "species"), "one column each named label"),
         (CLEAN.replace("red fox", "fox, red"), "line 2.*more cells"),
         (CLEAN.encode("cp1252"), "not UTF-8"),
@@ -126,6 +130,10 @@ def test_the_real_samples_are_read(real_data, tmp_path):
         ("site/cam 1/101_BTCF/a.JPG", None, "site/cam 1"),
         ("site/cam 1/2021-03-13/DCIM/a.JPG", None, "site/cam 1"),
         ("Red_Fox/12345678/a.jpg", None, "12345678"),
+        ("A/15-06-2021/DCIM (1)/a.jpg", None, "A"),
+        ("2021/A/June 2021/red foxes/a.jpg", None, "A"),
+        ("site/101_East/a.jpg", None, "site/101_East"),
+        ("Élan/a.jpg", 1, "Élan"),
         ("DCIM/100RECNX/a.JPG", None, "card"),
         ("site/cam 1/first visit/a.jpg", 2, "site/cam 1"),
     ],
@@ -146,14 +154,30 @@ def test_without_a_usable_clock_file_order_stands_in(clock, tmp_path):
 
 @pytest.mark.parametrize("pattern", ["{}/{}.jpg", "{}_{}.jpg", "{1}.jpg"])
 def test_an_order_that_follows_the_species_is_not_used(pattern, tmp_path):
-    rows = [(pattern.format(CLASSES[number // 4], number), CLASSES[number // 4]) for number in range(12)]
+    rows = [(pattern.format(CLASSES[number // 5], number), CLASSES[number // 5]) for number in range(15)]
     for number, (path, _) in enumerate(rows):
-        photo(tmp_path / "card" / path, shade=20 * number)
+        photo(tmp_path / "card" / path, shade=15 * number)
     pd.DataFrame(rows, columns=["path", "label"]).to_csv(tmp_path / "labels.csv")
     found = survey(tmp_path / "card", (8, 8), tmp_path / "cache", tmp_path / "labels.csv", CLASSES)
     catalog = found.data.catalog
     assert catalog["time"].isna().all() and set(catalog["camera"]) == {"card"} and "sorted by species" in found.notes[1]
     assert (catalog["label"].diff() != 0).sum() > 3
+
+
+def test_a_few_labels_change_neither_the_order_nor_the_camera(tmp_path):
+    for number in range(8):
+        photo(tmp_path / "card" / f"{number}.jpg")
+    (tmp_path / "labels.csv").write_text("path,label,camera\n1.jpg,empty,North\n5.jpg,red fox,north\n")
+    catalog = survey(tmp_path / "card", (8, 8), tmp_path / "cache", tmp_path / "labels.csv", CLASSES).data.catalog
+    assert catalog["time"].is_monotonic_increasing and set(catalog["camera"]) == {"North"}
+
+
+def test_nothing_is_written_among_photos_that_a_link_leads_to(tmp_path):
+    photo(tmp_path / "card" / "a.jpg")
+    (tmp_path / "links").mkdir()
+    (tmp_path / "links" / "north").symlink_to(tmp_path / "card")
+    with pytest.raises(StudyError, match="nothing is written among your photos"):
+        check_apart(tmp_path / "links", tmp_path / "card" / "out.csv")
 
 
 def test_bursts_follow_from_times(tmp_path):
@@ -189,5 +213,5 @@ def test_own_cameras_are_split_whole_or_too_few(tmp_path):
     catalog = load_own(tmp_path / "photos", (8, 8), tmp_path / "cache", None, None).data.catalog
     assert catalog.groupby("split")["camera"].nunique().to_dict() == {"train": 3, "val": 2, "test": 2}
     assert len(catalog) == 34 and catalog.groupby("sequence")["split"].nunique().max() == 1
-    with pytest.raises(StudyError, match="Only 1 cameras have labelled photos.*Label more cameras"):
+    with pytest.raises(StudyError, match="too few cameras.*Label more cameras"):
         load_own(tmp_path / "photos", (8, 8), tmp_path / "cache", None, 0)

@@ -11,6 +11,7 @@ from ttt_utils.data.folders import words
 BURST_GAP = pd.Timedelta(seconds=5)
 MOST_AT_ONE_INSTANT = 10
 EARLIEST = pd.Timestamp("2001-01-01")  # a clock that lost its power restarts in 1970, 1980 or 2000
+LEAST_PER_BLOCK = 5  # labels, on average: a few are in blocks by chance
 OWN_CLOCK, FILE_ORDER, NO_ORDER = "its clock", "file order", "no order"
 
 
@@ -45,8 +46,9 @@ def _sorted_by_species(rows: pd.DataFrame, classes: Collection[str]) -> bool:
     """If paths name different classes, or the known labels, in file order, never come back to an earlier one."""
     # A class that is a bare number would match the frame numbers.
     names = [re.escape(words(name)) for name in classes if re.search(r"[^\W\d_]", name)]
-    pattern = re.compile(rf"\b(?:{'|'.join(names)})(?=s?\b)")
+    pattern = re.compile(rf"\b(?:{'|'.join(names)})(?=(?:e?s)?\b)")
     if names and len({frozenset(pattern.findall(words(path))) for path in rows["path"]}) > 1:
         return True
     labels = rows["species"].dropna()
-    return 1 < labels.nunique() == (labels != labels.shift()).sum()
+    blocks = (labels != labels.shift()).sum()
+    return 1 < labels.nunique() == blocks <= len(labels) / LEAST_PER_BLOCK

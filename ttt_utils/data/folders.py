@@ -1,5 +1,6 @@
 """Every file under a folder of photos, and the camera that each one's place suggests."""
 
+import itertools
 import os
 import re
 import unicodedata
@@ -13,8 +14,11 @@ from ttt_utils.errors import StudyError
 
 OK = "ok"
 PHOTO_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".png", ".tif", ".tiff", ".bmp", ".webp")
-# What a camera names the folders on its card (100RECNX), and a date, which names a visit and not a camera.
-_CARD_FOLDER = re.compile(r"[1-9]\d\d(?=\w*[a-z_])\w{5}|(19|20)\d\d([-_. ]?)\d\d\2\d\d", re.IGNORECASE | re.ASCII)
+# Folders that name a card or a visit and not a camera, as `words` gives them.
+_CARD = re.compile(r"(dcim|\d{3} (recnx|ek 113|btcf|media|mfcam|stlth|cuddy|sycam|canon))( \d+)?")
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?"
+_DATE_PART = rf"(\d\d?|{_MONTH}|to|20[0-3]\d([01]\d([0-3]\d)?)?)"
+_DATE = re.compile(rf"(?=.*\b20[0-3]\d){_DATE_PART}( {_DATE_PART})*")
 
 
 def plain(name: str) -> str:
@@ -70,14 +74,15 @@ def infer_cameras(paths: pd.Series, root: Path, classes: Collection[str], depth:
 
     A folder per species is no camera: adapting within it would hand the method the label.
     """
-    species = {words(name) for name in classes}
+    endings = itertools.product(("", "s", "es"), ("", " photos", " images", " pics"))
+    species = {words(name) + plural + noun for plural, noun in endings for name in classes}
 
     def camera(folder: str) -> str:
-        parts = PurePosixPath(folder).parts
+        parts = list(PurePosixPath(folder).parts[:depth])
         if depth is None:
-            card = next((place for place, part in enumerate(parts) if part.upper() == "DCIM"), len(parts))
-            parts = tuple(part for part in parts[:card] if not _CARD_FOLDER.fullmatch(part))
-        return "/".join(part for part in parts[:depth] if words(part) not in species) or root.resolve().name
+            above_card = itertools.takewhile(lambda part: not _CARD.fullmatch(words(part)), parts)
+            parts = [part for part in above_card if not (words(part) in species or _DATE.fullmatch(words(part)))]
+        return "/".join(parts) or root.resolve().name
 
     folders = paths.str.rpartition("/")[0]
     return folders.map({folder: camera(folder) for folder in folders.unique()})

@@ -8,10 +8,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from ttt_utils.data.folders import plain
+from ttt_utils.data.folders import plain, words
 from ttt_utils.data.tables import read_table, read_times
 from ttt_utils.errors import StudyError
 
+_NO_LABEL = {"", "na", "n a", "nan", "null"}
 _SEPARATORS = re.compile(r"[;|,+/&]| and ")
 
 
@@ -22,7 +23,8 @@ def read_labels(file: Path) -> pd.DataFrame:
     )
     # Our own tables shield formulas with an apostrophe.
     table = table.replace(r"^'([=+\-@])", r"\1", regex=True)
-    return table.assign(time=read_times(file, table["time"]))
+    cameras = table["camera"].groupby(table["camera"].map(plain)).transform("first")
+    return table.assign(camera=cameras, time=read_times(file, table["time"]))
 
 
 def _read_coco(file: Path) -> pd.DataFrame:
@@ -44,18 +46,21 @@ def _read_coco(file: Path) -> pd.DataFrame:
             "and `annotations` whose ids agree."
         ) from None
     cells = [["" if cell is None else str(cell).strip() for cell in row] for row in rows]
-    return pd.DataFrame(cells, range(1, len(rows) + 1), ["path", "label", "camera", "time"], dtype=str)
+    table = pd.DataFrame(cells, range(1, len(rows) + 1), ["path", "label", "camera", "time"], dtype=str)
+    # The format leaves dates free, and published files hold such values as "11 11".
+    return table.assign(time=table["time"].where(table["time"].str.contains(r"\d:\d\d"), ""))
 
 
 def class_names(labels: pd.DataFrame) -> tuple[str, ...]:
     """Each label that names one species, as it is first spelt."""
-    spellings = {plain(label): label for label in labels["label"][::-1] if label}
-    return tuple(spellings[name] for name in sorted(spellings) if len(_species(name, spellings)) == 1)
+    spellings = {words(label): label for label in labels["label"][::-1] if len(_species(label, ())) == 1}
+    return tuple(label for name, label in sorted(spellings.items()) if len(_species(label, spellings)) == 1)
 
 
 def _species(label: str, known: Collection[str]) -> set[str]:
-    parts = {plain(part) for part in _SEPARATORS.split(label)} - {""}
-    return parts if re.search("[;|]", label) or parts <= set(known) else {plain(label)}
+    """A comma or a slash makes a list only beside a known class: `deer, mule` may be one name."""
+    parts = {words(part) for part in _SEPARATORS.split(label)}
+    return (parts if re.search("[;|]", label) or parts & set(known) else {words(label)}) - _NO_LABEL
 
 
 def match_labels(
@@ -63,19 +68,19 @@ def match_labels(
 ) -> tuple[pd.DataFrame, dict[str, list[str]]]:
     """For each of `paths` its one `species` (a class, or missing), `camera` and `time`; and what went unused."""
     rows = labels.assign(photo=_photo_of_each_row(file, labels["path"], paths))
-    problems = {"label rows match no photo": rows["path"][rows["photo"].isna()].unique().tolist()}
-    rows, known = rows.dropna(subset="photo").astype({"photo": int}), {plain(name): name for name in classes}
+    problems = {"Label rows that match no photo": rows["path"][rows["photo"].isna()].unique().tolist()}
+    rows, known = rows.dropna(subset="photo").astype({"photo": int}), {words(name): name for name in classes}
     meanings = {
-        label: {plain(label)} if plain(label) in known else _species(label, known) for label in rows["label"].unique()
+        label: {words(label)} if words(label) in known else _species(label, known) for label in rows["label"].unique()
     }
     seen: dict[int, set[str]] = defaultdict(set)
     for photo, label in zip(rows["photo"], rows["label"], strict=True):
         seen[photo] |= meanings[label]
     single = pd.Series({photo: min(names) for photo, names in seen.items() if len(names) == 1}, dtype=object)
-    problems["photos have several species, and count as unlabelled"] = [
+    problems["Photos with several species, which count as unlabelled"] = [
         paths[photo] for photo in seen if len(seen[photo]) > 1
     ]
-    problems["labels are no class of the model, so their photos are not scored"] = sorted(set(single) - known.keys())
+    problems["Labels that are no class of the model, and are not scored"] = sorted(set(single) - known.keys())
     given = rows[["camera", "time"]].assign(camera=rows["camera"].mask(rows["camera"] == "")).groupby(rows["photo"])
     if (clashes := given.nunique().max(axis="columns") > 1).any():
         raise StudyError(f"{file} gives {paths[clashes.idxmax()]} two cameras or two times. Keep one.")
@@ -105,14 +110,15 @@ def _photo_of_each_row(file: Path, named: pd.Series, paths: pd.Series) -> pd.Ser
 
     photos = pd.Series([find(line, name) for line, name in named.items()], named.index, dtype=float)
     # Rows for other folders, with the same file names, must not lend this one their labels.
-    spellings = named.map(_parts).groupby(photos).unique()
-    for photo, names in spellings[spellings.map(len) > 1].items():
-        longest = max(names, key=len)
-        if other := next((name for name in names if longest[-len(name) :] != name), None):
-            raise StudyError(
-                f"In {file}, both {'/'.join(longest)} and {'/'.join(other)} could be {paths[photo]}. Name the "
-                "folder that the table's paths start from, or keep only this folder's rows."
-            )
+    origins = {
+        "/".join(_parts(name)[: -len(_parts(paths[photo]))]): name
+        for name, photo in zip(named[photos.notna()], photos.dropna().astype(int), strict=True)
+    }
+    if len(elsewhere := [name for origin, name in origins.items() if origin]) > 1:
+        raise StudyError(
+            f"In {file}, {elsewhere[0]} and {elsewhere[1]} both fit photos here, but start from different folders. "
+            "Name the folder that the table's paths start from, or keep only this folder's rows."
+        )
     return photos
 
 

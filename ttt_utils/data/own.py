@@ -19,9 +19,14 @@ def load_own(folder: Path, size: tuple[int, int], cache: Path, labels: Path | No
     sizes = catalog.groupby("camera", sort=False).size().sort_values(ascending=False, kind="stable")
     if len(sizes) < LEAST_CAMERAS:
         raise StudyError(
-            f"Only {len(sizes)} cameras have labelled photos, and a fair split needs {LEAST_CAMERAS}: two each to "
-            "train, tune and test on. Label more cameras, check `camera_depth` or give the labels a `camera` column, "
-            f"or use `ttt-study predict` with a model trained elsewhere. {' '.join(found.notes)}"
+            f"The labelled photos are from too few cameras ({len(sizes)}). A fair split needs {LEAST_CAMERAS}: "
+            "two each to train, tune and test on. Label more cameras, check `camera_depth` or give the labels a "
+            "`camera` column, or use `ttt-study predict` with a model trained elsewhere. " + " ".join(found.notes)
+        )
+    if (catalog.groupby("camera")["label"].nunique() == 1).all():
+        raise StudyError(
+            f"Every camera, such as {sizes.index[0]}, shows one class only, so the folders seem to be species. Set "
+            "`camera_depth`, or give the labels a `camera` column."
         )
     present = np.unique(catalog["label"])
     split = catalog["camera"].map(dict(zip(sizes.index, np.resize(_TURNS, len(sizes)).tolist(), strict=True)))
@@ -29,7 +34,14 @@ def load_own(folder: Path, size: tuple[int, int], cache: Path, labels: Path | No
     classes, trained = tuple(found.data.classes[label] for label in present), set(catalog["label"][split == "train"])
     if len(trained) < 2:
         raise StudyError("The training cameras show one class only, so there is nothing to tell apart. Label more.")
-    notes = list(found.notes)
+    counts = catalog["label"].value_counts()
+    notes = [*found.notes, f"Classes: {', '.join(f'{classes[label]} ({count:,})' for label, count in counts.items())}."]
+    splits_of_folder = split.groupby(catalog["camera"].str.rpartition("/")[0]).nunique().drop("", errors="ignore")
+    if (splits_of_folder > 1).any():
+        notes.append(
+            f"The folders in {splits_of_folder.idxmax()} are taken for separate cameras, in different splits. If "
+            "they are visits to one camera, the scores are too high: set `camera_depth`."
+        )
     if unseen := [name for label, name in enumerate(classes) if label not in trained]:
         notes.append(f"No training camera shows {', '.join(unseen)}, so the model never predicts that.")
     return Survey(found.files, replace(found.data, catalog=catalog, classes=classes), notes)

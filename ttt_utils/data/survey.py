@@ -25,9 +25,14 @@ class Survey:
     notes: list[str]  # what was inferred, and what could not be used
 
 
-def check_apart(root: Path, written: Path) -> None:
-    if written.resolve().is_relative_to(root.resolve()):
-        raise StudyError(f"{written} is inside {root}, and nothing is written among your photos. Choose another --out.")
+def check_apart(root: Path, *written: Path) -> None:
+    """Links can lead out of `root`, so every folder with a file in it counts."""
+    folders = {folder.resolve() for folder in {root, *(file.parent for file in list_files(root)["file"])}}
+    for path in written:
+        if folders & {path.resolve(), *path.resolve().parents}:
+            raise StudyError(
+                f"{path} is inside {root}, and nothing is written among your photos. Choose another --out."
+            )
 
 
 def survey(
@@ -39,7 +44,6 @@ def survey(
     camera_depth: int | None = None,
 ) -> Survey:
     """`classes` default to those in `labels`, whose cameras and times come before the folders' and the photos' own."""
-    check_apart(root, cache)
     files = list_files(root)
     # Likely photos first, so that their index is their row of pixels.
     files = files.assign(order=files.index).sort_values(
@@ -52,6 +56,9 @@ def survey(
     pixels, decoded = take_in(likely["file"].tolist(), size, cache)
     files = files.assign(status=decoded["status"].combine_first(files["status"]), time=decoded["time"])
     if given is not None:
+        # Photos that the table leaves out stay with the rest of their folder.
+        named = given["camera"].groupby(files["camera"]).agg(["first", "nunique"]).query("nunique == 1")["first"]
+        files["camera"] = files["camera"].map(named).combine_first(files["camera"])
         files = files.assign(
             species=given["species"], **{name: given[name].combine_first(files[name]) for name in ("camera", "time")}
         )
@@ -65,12 +72,12 @@ def survey(
     catalog = catalog.assign(label=numbers.fillna(UNLABELLED).astype(int), split="test")
     files = files.assign(time=clocks.believable(readable)).sort_values("order")[["path", "camera", "time", "status"]]
     for status, paths in files[files["status"] != OK].groupby("status")["path"]:
-        problems[f"files not read, {status}"] = paths.tolist()
+        problems[f"Files not read, {status}"] = paths.tolist()
     if labels and (bare := catalog["label"] == UNLABELLED).any():
-        problems["photos have no usable label, and are not taken for empty"] = catalog["path"][bare].tolist()
+        problems["Photos with no usable label, which are not taken for empty"] = catalog["path"][bare].tolist()
     notes = [
         *_camera_notes(catalog),
-        *(f"{len(cases):,} {problem}: {_some(cases)}." for problem, cases in problems.items()),
+        *(f"{problem} ({len(cases):,}): {_some(cases)}." for problem, cases in problems.items()),
     ]
     data = Dataset(
         catalog[["path", "camera", "sequence", "time", "label", "split"]],
@@ -85,13 +92,13 @@ def survey(
 def _camera_notes(catalog: pd.DataFrame) -> list[str]:
     cameras = catalog.groupby("camera", sort=False).agg(photos=("path", "size"), ordered_by=("ordered_by", "first"))
     counted = [f"{name} ({count:,})" for name, count in cameras["photos"].items()]
-    notes = [f"{len(catalog):,} photos from {len(cameras):,} cameras: {_some(counted, 30)}."]
+    notes = [f"Photos read: {len(catalog):,}. Cameras ({len(cameras):,}), with their photos: {_some(counted, 30)}."]
     for how, meaning in (
         (clocks.FILE_ORDER, "file order stands in for time"),
         (clocks.NO_ORDER, "files seem sorted by species, so their order is not used either"),
     ):
         if names := cameras.index[cameras["ordered_by"] == how].tolist():
-            notes.append(f"{len(names):,} cameras have no usable clock, and {meaning}: {_some(names)}.")
+            notes.append(f"Cameras with no usable clock ({len(names):,}), where {meaning}: {_some(names)}.")
     return notes
 
 

@@ -61,10 +61,16 @@ def _heading(path: Path, lines: list[str], columns: Sequence[str]) -> tuple[int,
 
 def read_times(path: Path, cells: pd.Series) -> pd.Series:
     """Empty cells and zeroed clocks give no time. One order of day and month must fit the whole column."""
-    text = cells.str.replace(r"^(\d{4}):(\d\d):", r"\1-\2-", regex=True).mask(cells.str.match(r"0000|[ :]*$"))
-    require(path, cells, text.isna() | text.str.contains(r"\d:\d\d"), "a date and a time of day")
-    require(path, cells, ~text.str.match(r"\d+:", na=False), "a date and a time of day")
-    first, mark, second = (text.str.extract(r"^(\d\d?)([-/.])(\d\d?)\2")[part] for part in range(3))
+    text = cells.mask(cells.str.match(r"0000|[ :]*$|n/?a$", case=False))
+    for spelling, meaning in (
+        (r"^(\d{4}):(\d\d):", r"\1-\2-"),  # EXIF's
+        (r"(?i)^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +", ""),
+        (r"(:\d\d(?:\.\d+)?) ?(?:Z|UTC|[+-]\d\d(?::?\d\d)?)$", r"\1"),  # the camera's own clock, as in EXIF
+    ):
+        text = text.str.replace(spelling, meaning, regex=True)
+    require(path, cells, text.isna() | text.str.contains(r"\S[ T]+\d\d?:\d\d"), "a date and a time of day")
+    require(path, cells, ~text.str.match(r"\d\d-\d\d-\d\d\b", na=False), "a date with its year in full")
+    first, mark, second = (text.str.extract(r"^(\d\d?)([-/. ])(\d\d?)\2")[part] for part in range(3))
     first, second = first.astype(float), second.astype(float)
     day_first = bool((first > 12).any() or (mark == ".").any())
     if day_first:

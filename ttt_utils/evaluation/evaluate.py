@@ -131,6 +131,8 @@ def source_pass(checkpoint: Checkpoint, method: Method, photos: Photos, cache: P
 
 
 def predictions_table(rows: pd.DataFrame, probabilities: torch.Tensor) -> pd.DataFrame:
+    if ((probabilities.sum(1) - 1).abs() > 0.02).any() or (probabilities < -1e-6).any():
+        raise StudyError("The method's answers are not probabilities that sum to 1. Apply softmax to its logits.")
     confidence, classes = probabilities.max(1)
     table = rows[["path", "camera", "label"]].assign(
         prediction=pd.array(classes.numpy(), "Int64"),

@@ -14,6 +14,7 @@ from ttt_utils.data.pixels import Pixels
 from ttt_utils.methods.timeline import empty_class
 
 SHOWN = 48
+_NOT_ANIMALS = {"person": "2", "human": "2", "vehicle": "3", "car": "3"}
 _STYLE = (
     "body{font:14px sans-serif;margin:2em}"
     "figure{display:inline-block;vertical-align:top;width:240px;margin:6px;overflow-wrap:anywhere}img{width:100%}"
@@ -28,7 +29,12 @@ def megadetector(table: pd.DataFrame, classes: Sequence[str], classifier: str) -
         if row.status != OK:
             return {"file": row.path, "failure": row.status, "detections": None}
         found = [[str(numbers[row.prediction]), row.confidence]]
-        detection = {"category": "1", "conf": 1.0, "bbox": [0.0, 0.0, 1.0, 1.0], "classifications": found}
+        detection = {
+            "category": _NOT_ANIMALS.get(row.prediction.lower(), "1"),
+            "conf": 1.0,
+            "bbox": [0.0, 0.0, 1.0, 1.0],
+            "classifications": found,
+        }
         return {"file": row.path, "detections": [] if numbers[row.prediction] == empty else [detection]}
 
     return {

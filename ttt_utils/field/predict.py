@@ -60,7 +60,8 @@ def predict(
     unadapted, chosen, why = choose(source, offers, method)
     if isinstance(chosen.method, OnlineMethod) and not chosen.prepared:
         chosen.method.start(State(chosen.checkpoint.load()))  # a method that cannot work says so before the long read
-    say(why)
+    spec = source.spec
+    say(f"{why} The model is {spec.architecture.backbone} at {spec.size[1]} x {spec.size[0]} pixels.")
     found = survey(root, source.spec.size, work, labels, source.spec.classes, camera_depth)
     for note in found.notes:
         say(note)

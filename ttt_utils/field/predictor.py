@@ -76,9 +76,10 @@ def choose(source: Checkpoint, offers: Mapping[str, Any], wanted: str | None) ->
     if source.details.get("recipe", {}).get("task") in (None, "pretrained"):
         raise StudyError(f"{source.path} holds no trained classifier. Name the models folder that it is in.")
     if wanted is None:
-        name, why = recommended(
-            {name: offer for name, offer in offers.items() if name in METHODS and not offer["code"]}
-        )
+        name, why = recommended(offers)
+        if offers.get(name, {}).get("code"):  # a user's own, whose file is never run unasked
+            winner, (name, _) = name, recommended({key: offer for key, offer in offers.items() if not offer["code"]})
+            why += f", but {winner} is your own: name its file with --method to use it"
     elif len(names := method_names(wanted)) > 1:
         raise StudyError(f"{wanted} defines {', '.join(names)}. Keep one method in the file that `predict` is given.")
     elif names[0] not in METHODS:

@@ -32,7 +32,7 @@ def foreign(
         if not timm.is_model(backbone.partition(".")[0]):
             raise StudyError(f"Unknown backbone '{backbone}'. Give a timm name, such as resnet50.")
         check_backbone(backbone)
-        side = side or (WILDS_SIDE if all(name.startswith("model.") for name in given) else None)
+        side = side or (WILDS_SIDE if _is_from_wilds(Path(model)) else None)
         config: Any = timm.get_pretrained_cfg(backbone)
         fixed: dict[str, Any] = {"img_size": side} if side and config and config.fixed_input_size else {}
         original: Any = timm.create_model(backbone, num_classes=len(classes), **fixed)
@@ -57,6 +57,10 @@ def foreign(
     return save_checkpoint(
         path, ours.spec, ours.state_dict(), recipe={"task": "foreign"}, seed=0, epoch=0, history=history
     )
+
+
+def _is_from_wilds(file: Path) -> bool:
+    return file.suffix != ".safetensors" and "algorithm" in torch.load(file, "meta", weights_only=True)
 
 
 def _published(name: str) -> Any:

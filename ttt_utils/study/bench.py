@@ -126,6 +126,6 @@ def open_dataset(settings: Settings) -> Dataset:
 def open_survey(settings: Settings) -> Survey:
     if settings.data is None:
         raise StudyError("The profile `own` needs your photos. Name their folder with --data.")
-    check_apart(settings.data, settings.out_folder)
+    check_apart(settings.data, settings.out_folder, settings.cache_folder)
     size = settings.height, settings.width
     return load_own(settings.data, size, settings.cache_folder, settings.labels, settings.camera_depth)
