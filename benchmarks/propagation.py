@@ -16,6 +16,7 @@ from multiprocessing import get_context
 from pathlib import Path
 from resource import RUSAGE_SELF, getrusage
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
@@ -80,7 +81,7 @@ DENSE = {"videowalk": dense_videowalk, "mast": dense_mast}
 
 
 @torch.no_grad()
-def measure(kind: str, dense: bool, frames: int, folder: Path | None, cache: Path) -> tuple[float, float, Tensor]:
+def measure(kind: str, dense: bool, frames: int, folder: Path | None, cache: Path) -> tuple[float, float, np.ndarray]:
     """Seconds per frame without the encoder's, peak megabytes, and the masks of the first 24 frames."""
     torch.manual_seed(0)
     tracker, video = (
@@ -109,7 +110,7 @@ def measure(kind: str, dense: bool, frames: int, folder: Path | None, cache: Pat
         mask = to_pixels(scores.permute(2, 0, 1)[None], tracker.stride, SIZE)[0].max(0).indices.byte()
         masks += [mask] * (len(masks) < 24)
     seconds = (time.perf_counter() - started - encoding) / (frames - 1)
-    return seconds, getrusage(RUSAGE_SELF).ru_maxrss / 1e3, torch.stack(masks)
+    return seconds, getrusage(RUSAGE_SELF).ru_maxrss / 1e3, torch.stack(masks).numpy()
 
 
 def main(folder: Path | None, cache: Path) -> None:
@@ -118,11 +119,11 @@ def main(folder: Path | None, cache: Path) -> None:
         for kind, frames in (("videowalk", 25), ("mast", 8)):
             ours, dense, short, long = (
                 pool.submit(measure, kind, *run, folder, cache).result()
-                for run in ((False, frames), (True, frames), (False, 30), (False, 90))
+                for run in ((False, frames), (True, frames), (False, 24), (False, 60))
             )
             rows.append(
                 {"tracker": kind, "frames": frames, "ours_s": ours[0], "dense_s": dense[0], "ratio": dense[0] / ours[0]}
-                | {"pixels_differing": int((ours[2] != dense[2]).sum()), "MB_at_30": short[1], "MB_at_90": long[1]}
+                | {"pixels_differing": int((ours[2] != dense[2]).sum()), "MB_at_24": short[1], "MB_at_60": long[1]}
             )
     print(pd.DataFrame(rows).round(2).to_string(index=False))
 

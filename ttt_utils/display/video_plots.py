@@ -31,7 +31,7 @@ def film_strip(rows: Mapping[str, Tracked], photos: bool, columns: int = 5) -> F
     cells = [
         (overlay(tracked, frame, photos), f"{name}\nframe {frame}")
         for name, tracked in rows.items()
-        for frame in np.linspace(0, len(tracked[0]) - 1, columns).astype(int)
+        for frame in np.linspace(1, len(tracked[0]) - 1, columns).astype(int)  # the first mask is given, not tracked
     ]
     pictures, titles = zip(*cells, strict=True)
     return sheet(pictures, titles, columns)
