@@ -66,7 +66,8 @@ def extra_gain(
 
 def mean_interval(values: Sequence[float], weights: Sequence[float] | None = None) -> Interval:
     """The mean, from a bootstrap over the values themselves."""
-    drawn = np.random.default_rng(0).choice(len(values), (RESAMPLES, len(values)))
-    means = np.average(np.take(values, drawn), 1, None if weights is None else np.take(weights, drawn))
-    low, high = np.quantile(means, [0.025, 0.975]) if len(values) > 1 else (np.nan, np.nan)
-    return Interval(float(np.average(values, weights=weights)), float(low), float(high))
+    numbers, shares = np.asarray(values), np.ones(len(values)) if weights is None else np.asarray(weights)
+    drawn = np.random.default_rng(0).choice(len(numbers), (RESAMPLES, len(numbers)))
+    means = np.average(numbers[drawn], 1, shares[drawn])
+    low, high = np.quantile(means, [0.025, 0.975]) if len(numbers) > 1 else (np.nan, np.nan)
+    return Interval(float(np.average(numbers, weights=shares)), float(low), float(high))
