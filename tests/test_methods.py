@@ -34,7 +34,8 @@ QUICK = {
 
 def quick(name):
     kind = METHODS[name]
-    return kind(**{field.name: min(field.default, QUICK[field.name]) for field in fields(kind) if field.name in QUICK})
+    numbers = {field.name: field.default for field in fields(kind) if not isinstance(field.default, str)}
+    return kind(**{name: min(default, QUICK[name]) for name, default in numbers.items() if name in QUICK})
 
 
 def fresh_state(data, model, method):
