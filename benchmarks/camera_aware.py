@@ -22,7 +22,12 @@ SIZE, COUNTS = (144, 192), (100, 1000, 10_000)
 
 def main(cache: Path) -> None:
     rng, ids = np.random.default_rng(0), np.arange(max(COUNTS))
-    pixels = store(cache / "pixels", (rng.integers(256, size=(*SIZE, 3), dtype=np.uint8) for _ in ids), len(ids))
+    pixels = store(
+        cache / "pixels",
+        len(ids),
+        SIZE,
+        lambda rows: {"photo": rng.integers(256, size=(len(rows), *SIZE, 3), dtype=np.uint8)},
+    )
     photos = Photos(pixels, ids, np.full(len(ids), "one"), ids // 3, (20 * ids).astype("datetime64[s]"))
     model = Network(Spec(Architecture("resnet18", standardise="photo"), tuple("abcdef"), SIZE)).placed()
     method, labelled, rows = CameraAware(), Labelled(photos[:60], ids[:60] % 6), []

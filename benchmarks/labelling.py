@@ -47,14 +47,14 @@ def plain_per_second(files: list[Path]) -> float:
 
 def main(scratch: Path) -> None:
     files, model, rows = draw_photos(scratch), Network(Spec(Architecture("resnet18"), tuple("abcdef"), SIZE)), []
-    checkpoint = save_checkpoint(
-        scratch / "model.safetensors", model.spec, model.state_dict(), recipe={"task": "supervised"}, seed=0
+    save_checkpoint(
+        checkpoint := scratch / "model.safetensors", model.spec, model.state_dict(), {"task": "supervised"}, 0
     )
     for count in COUNTS:
         (photos := scratch / str(count)).mkdir()
         for number in range(count):
             (photos / f"{number}.jpg").hardlink_to(files[number % DISTINCT])
-        words = ["predict", photos, "--model", checkpoint.path, "--out", scratch / "out.csv", "--method", "source"]
+        words = ["predict", photos, "--model", checkpoint, "--out", scratch / "out.csv", "--method", "source"]
         plain, started = plain_per_second(files), time.perf_counter()
         process = subprocess.Popen([sys.executable, "-m", "ttt_utils", *words], stdout=subprocess.DEVNULL)
         _, status, usage = os.wait4(process.pid, 0)

@@ -1,40 +1,78 @@
-"""Our side: the functions that the notebooks call, reading from the pixel cache."""
+"""Our side of one task, through the functions that the notebooks call: python ours.py TASK HOME."""
 
+import subprocess
 import sys
 import tempfile
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-import numpy as np
+import pandas as pd
 import torch
-from timing import BATCH, CLASSES, LR, ON_GPU, PHOTOS, SIZE, per_second
+from work import BATCH, LR, SHOT, SIZE, TTTPP, report, rows_of
 
-from ttt_utils.data.photos import Labelled, Photos
-from ttt_utils.data.pixels import store
-from ttt_utils.device import device, precision
-from ttt_utils.models.backbone import Architecture
+from ttt_utils.data.dataset import load_dataset
+from ttt_utils.data.views import policy
+from ttt_utils.evaluation.adaptation import prepare
+from ttt_utils.evaluation.evaluate import evaluate
+from ttt_utils.evaluation.protocols import Protocol, Stream
+from ttt_utils.methods import METHODS
+from ttt_utils.models.checkpoint import Checkpoint
+from ttt_utils.models.contrastive import two_views
 from ttt_utils.models.inference import infer
-from ttt_utils.models.network import Network, Spec
 from ttt_utils.models.training import Recipe, make_optimiser, train_epoch
 
-
-def peak_gflops() -> float:
-    side = 8192 if ON_GPU else 2048
-    matrix = torch.randn(side, side, device=device(), dtype=precision())
-    return max(per_second(lambda: [matrix @ matrix for _ in range(4)], 8 * side**3 / 1e9) for _ in range(3))
+SETTINGS = {"tent": {"lr": LR, "batch_size": BATCH}, "shot": SHOT, "tttpp": TTTPP}
 
 
-def photos_per_second(task: str, cache: Path) -> float:
-    rng, ids = np.random.default_rng(0), np.arange(PHOTOS[task])
-    pixels = store(cache / "pixels", rng.integers(256, size=(len(ids), SIZE, SIZE, 3), dtype=np.uint8), len(ids))
-    photos = Photos(pixels, ids, ids, ids, ids)
-    model = Network(Spec(Architecture("resnet50"), tuple(map(str, range(CLASSES))), (SIZE, SIZE))).placed()
-    if task == "inference":
-        return per_second(lambda: infer(model, photos), len(ids))
-    recipe = Recipe(batch_size=BATCH, optimiser="sgd", lr=LR, schedule="constant", views="none")
-    labelled, optimiser = Labelled(photos, rng.integers(CLASSES, size=len(ids))), make_optimiser(model, recipe)
-    return per_second(lambda: train_epoch(model, optimiser, labelled, recipe, 0), len(ids))
+class InOrder(Protocol):
+    def streams(self, rows: pd.DataFrame, seed: int) -> list[Stream]:
+        return [Stream("all", rows, rows)]
+
+
+def one_task(task: str, home: Path, scratch: Path) -> None:
+    data, (training, rows) = load_dataset(home / "data", SIZE, home / "cache"), rows_of(task, home)
+    catalog = pd.concat([data.catalog.loc[training.index], data.catalog.loc[rows.index].assign(split="test")])
+    data, checkpoint = replace(data, catalog=catalog, cache=scratch), Checkpoint(home / "resnet50.safetensors")
+    photos, recipe = (
+        data.labelled("test"),
+        Recipe(batch_size=BATCH, optimiser="sgd", lr=LR, schedule="constant", views="none"),
+    )
+    method = METHODS[task](**SETTINGS[task]) if task in SETTINGS else None
+
+    def feed(some) -> float:
+        batches = some.photos[torch.randperm(len(some)).numpy()].batches(BATCH)
+        return torch.stack([two_views(batch.load(), policy("simclr-blur"))[0].std() for batch in batches]).mean()
+
+    def predict(some) -> float:
+        return (infer(checkpoint.load(), some.photos).logits.argmax(1).numpy() == some.labels).mean()
+
+    def train(some) -> float:
+        model = checkpoint.load()
+        return train_epoch(model, make_optimiser(model, recipe), some, recipe, 0)["loss"]
+
+    def warm_up() -> None:
+        {"feeding": feed, "inference": predict}.get(task, train)(photos[:BATCH])
+        if method:
+            prepare(data, checkpoint, method)
+
+    def adapt(_) -> float:
+        return evaluate(data, checkpoint, method, InOrder("in order", by_camera=False)).scores["accuracy"]
+
+    report(warm_up, partial({"feeding": feed, "inference": predict, "training": train}.get(task, adapt), photos))
+
+
+def comparison(home: Path, out: Path) -> float:
+    """The whole command, from an empty cache to the PDF."""
+    words = ["run", "05", "--profile", home / "comparison.yaml", "--data", home / "data", "--out", out]
+    subprocess.run([sys.executable, "-m", "ttt_utils", *words], check=True, capture_output=True)
+    return pd.read_csv(out / "results.csv")["accuracy"].mean()
 
 
 if __name__ == "__main__":
+    task, home = sys.argv[1], Path(sys.argv[2])
     with tempfile.TemporaryDirectory() as scratch:
-        print(peak_gflops() if sys.argv[1] == "peak" else photos_per_second(sys.argv[1], Path(scratch)))
+        if task == "comparison":
+            report(int, partial(comparison, home, Path(scratch)))
+        else:
+            one_task(task, home, Path(scratch))

@@ -1,42 +1,89 @@
-"""ResNet-50 at 224 px, ours against stock PyTorch: alternating rounds, each side in its own process."""
+"""Ours against stock PyTorch, in alternating rounds with each side in its own process."""
 
 import argparse
-import statistics
+import json
+import os
 import subprocess
 import sys
+import tempfile
+import time
 from pathlib import Path
 
 import pandas as pd
+from setting import lay_out, peak_feeding, peak_gflops
+from work import MORE, PHOTOS, SHOT
 
+from ttt_utils.data import iwildcam
 from ttt_utils.device import hardware
+from ttt_utils.study.profile import load_settings
+from ttt_utils.study.workload import Workload, arithmetic
 
 HERE = Path(__file__).parent
-GFLOP_PER_PHOTO = {"inference": 8.2, "training": 3 * 8.2}
+FORWARD_GFLOP = 8.2
+# In forward passes of one photo. Backward takes one for the activations and one for the weights.
+PASSES = {"inference": 1, "training": 3, "tent": 2, "shot": 4 * SHOT["epochs"] + 1, "tttpp": 3 * (2 + 3) + 1}
+TASKS = [*PASSES, "feeding", "comparison"]
 
 
-def measure(script: str, *arguments: str) -> float:
-    return float(subprocess.check_output([sys.executable, HERE / script, *arguments], text=True))
+def measure(script: str, *arguments: object) -> dict[str, float]:
+    return json.loads(subprocess.check_output([sys.executable, HERE / script, *map(str, arguments)]))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--out", type=Path, default=HERE / "results.csv")
-    options = parser.parse_args()
-    peak, rows = measure("ours.py", "peak"), []
-    for task, gflop in GFLOP_PER_PHOTO.items():
-        rounds = [(measure("ours.py", task), measure("stock.py", task)) for _ in range(options.rounds)]
-        ours, stock = map(statistics.median, zip(*rounds, strict=True))
-        ratios = [one / other for one, other in rounds]
-        rows.append(
-            {"task": task, "ours_per_s": ours, "peer_per_s": stock, "ratio": ours / stock}
-            | {"share_of_limit": ours * gflop / peak, "lowest_ratio": min(ratios), "highest_ratio": max(ratios)}
-            | {"hardware": hardware()}
-        )
-    results = pd.DataFrame(rows).round(2)
-    results.to_csv(options.out, index=False)
-    print(results.to_string(index=False))
+def best_workers(task: str, home: Path) -> int:
+    cores = os.cpu_count() or 1
+    return min({0, cores // 2, cores}, key=lambda workers: measure("stock.py", task, home, workers)["seconds"])
+
+
+def main(options: argparse.Namespace, home: Path) -> None:
+    deadline, caching = time.monotonic() + 60 * options.minutes, lay_out(home)
+    catalog, settings, peak = (
+        iwildcam.read(home / "data")[1],
+        load_settings(str(home / "comparison.yaml")),
+        peak_gflops(),
+    )
+    photos = {task: count * MORE for task, count in PHOTOS.items()} | {"comparison": len(catalog)}
+    limits = {task: peak / (FORWARD_GFLOP * passes) for task, passes in PASSES.items()} | {"feeding": peak_feeding()}
+    limits["comparison"] = (
+        len(catalog) * peak * 1e9 / (3 * arithmetic(settings) * Workload(settings, catalog).passes(["05"]))
+    )
+    trials = {task: {"feeding": "feeding", "comparison": "epoch"}.get(task, "inference") for task in options.tasks}
+    workers, runs = {trial: best_workers(trial, home) for trial in set(trials.values())}, []
+    for _ in range(options.rounds):
+        started = time.monotonic()
+        for task in options.tasks:
+            sides = {
+                "ours": measure("ours.py", task, home),
+                "peer": measure("stock.py", task, home, workers[trials[task]]),
+            }
+            runs.append(
+                {"task": task} | {f"{side}_{name}": value for side in sides for name, value in sides[side].items()}
+            )
+            print(runs[-1], flush=True)
+        if 2 * time.monotonic() - started > deadline:
+            break
+    rounds = pd.DataFrame(runs).eval("ratio = peer_seconds / ours_seconds").groupby("task", sort=False)
+    medians = rounds.median()
+    ours, peer = (medians.index.map(photos) / medians[f"{side}_seconds"] for side in ("ours", "peer"))
+    results = pd.DataFrame({"ours_per_s": ours, "peer_per_s": peer, "ratio": ours / peer}).assign(
+        share_of_limit=ours / medians.index.map(limits),
+        lowest_ratio=rounds["ratio"].min(),
+        highest_ratio=rounds["ratio"].max(),
+        rounds=rounds.size(),
+        **medians[["ours_score", "peer_score", "ours_warm_up", "peer_warm_up"]],
+        peer_workers=medians.index.map(trials).map(workers),
+        caching_per_s=caching,
+        peak_gflops=peak,
+        hardware=hardware(),
+    )
+    results.round(2).to_csv(options.out)
+    print(results.round(2).to_string())
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=TASKS)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--minutes", type=float, default=28, help="no further round starts that would end later")
+    parser.add_argument("--out", type=Path, default=HERE / "results.csv")
+    with tempfile.TemporaryDirectory() as scratch:
+        main(parser.parse_args(), Path(scratch))

@@ -85,3 +85,34 @@ def stopped_at_save(monkeypatch):
             yield
 
     return stopping
+
+
+OFFLINE = """
+import sys
+
+def refuse(event, arguments):
+    if event in ("socket.connect", "socket.getaddrinfo"):
+        address = arguments[1] if event == "socket.connect" else arguments
+        if isinstance(address, tuple) and address[0] not in (None, "localhost", "127.0.0.1", "::1"):
+            with open(__file__ + ".log", "a") as log:
+                print(address, file=log)
+            raise OSError("offline")
+
+sys.addaudithook(refuse)
+"""
+
+
+@pytest.fixture(scope="session")
+def offline(tmp_path_factory):
+    """A context that stops any Python started in it from reaching another machine, and fails if one tried."""
+    folder = tmp_path_factory.mktemp("offline")
+    (folder / "sitecustomize.py").write_text(OFFLINE)
+
+    @contextmanager
+    def guarded():
+        with pytest.MonkeyPatch.context() as patched:
+            patched.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
+            yield
+        assert [log.read_text() for log in folder.glob("*.log")] == []
+
+    return guarded

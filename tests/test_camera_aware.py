@@ -98,7 +98,9 @@ def visited(tmp_path_factory):
     centres = rng.integers(12, (84, 116), (count, 2))
     for photo, (y, x) in zip(photos, centres, strict=True):
         photo[y - 6 : y + 6, x - 6 : x + 6] = 255
-    pixels = store(tmp_path_factory.mktemp("visited") / "pixels", photos, count)
+    pixels = store(
+        tmp_path_factory.mktemp("visited") / "pixels", count, (96, 128), lambda rows: {"photo": photos[rows]}
+    )
     return timeline(600 * np.arange(count), pixels=pixels), centres
 
 
@@ -110,7 +112,8 @@ def novelty_of(model, photos, seen, look=LOOK):
 def test_the_zoom_finds_a_lone_visitor(visited, models):
     photos, centres = visited
     empty = photos.pixels.array[:9].min(0)
-    pixels = store(photos.pixels.folder.with_name("lone"), [*photos.pixels.array[:20], *[empty] * 3], 23)
+    lone = np.stack([*photos.pixels.array[:20], *[empty] * 3])
+    pixels = store(photos.pixels.folder.with_name("lone"), 23, photos.size, lambda rows: {"photo": lone[rows]})
     photos = timeline(np.arange(23), pixels=pixels)
     found = windows(novelty_of(frozen(models["simclr"].load()), photos[:20], photos[20:]), photos.size, 0.3).numpy()
     assert ((centres[:20] >= found[:, :2]) & (centres[:20] < found[:, :2] + found[:, 2:])).all()

@@ -157,9 +157,9 @@ def test_a_stopped_run_resumes_to_the_same_predictions(
 
     with stopped_at_save(5):
         run("stopped")
-    assert len(torch.load(next(tmp_path.glob("stopped/streams/*.resume")))["done"]["logs"]) == 5
+    assert len(torch.load(next(tmp_path.glob("stopped/streams/*/*.resume")))["done"]["logs"]) == 5
     assert all(resumed.equals(whole) for resumed, whole in zip(run("stopped"), run("whole"), strict=True))
-    assert not list(tmp_path.glob("*/streams/*.resume"))
+    assert not list(tmp_path.glob("*/streams/.*"))
 
 
 KILLABLE = """
@@ -180,7 +180,7 @@ print(run.passes[0].predictions.to_csv())
 def test_a_killed_process_resumes_to_the_same_predictions(folder, models, tmp_path):
     words = [sys.executable, "-c", KILLABLE, folder, models["simclr"].path]
     with subprocess.Popen([*words, tmp_path / "killed"]) as process:
-        while process.poll() is None and not list(tmp_path.glob("killed/streams/*.resume")):
+        while process.poll() is None and not list(tmp_path.glob("killed/streams/*/*.resume")):
             time.sleep(0.01)
         process.kill()
     assert not list(tmp_path.glob("killed/streams/*.safetensors"))

@@ -23,7 +23,7 @@ def test_validation_images_are_held_out_training_images(cifar):
 def test_the_wrong_data_set_is_refused(generated_cifar, tmp_path):
     with pytest.raises(StudyError, match="100 classes, so it is not cifar10"):
         install_cifar("cifar10", tmp_path / "installed", generated_cifar)
-    with pytest.raises(StudyError, match="Could not get cifar10"):
+    with pytest.raises(StudyError, match="Could not get CIFAR10"):
         install_cifar("cifar10", tmp_path / "installed", tmp_path)
 
 

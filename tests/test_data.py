@@ -15,7 +15,6 @@ from ttt_utils.data import cct_night, iwildcam
 from ttt_utils.data.catalog import SPLITS
 from ttt_utils.data.dataset import load_dataset
 from ttt_utils.data.fetch import install_iwildcam
-from ttt_utils.data.pixels import store
 from ttt_utils.data.simulator import Simulation, simulate
 from ttt_utils.errors import StudyError
 from ttt_utils.metrics import scores
@@ -30,17 +29,6 @@ def tiny(tmp_path):
 
 def edit(folder, change, **options):
     change(pd.read_csv(folder / "metadata.csv", dtype=str)).to_csv(folder / "metadata.csv", index=False, **options)
-
-
-def test_two_writers_of_one_cache_entry_both_succeed(tmp_path):
-    photos = np.ones((2, 4, 4, 3), np.uint8)
-
-    def overtaken():
-        yield photos[0]
-        store(tmp_path / "entry", photos, 2)
-        yield photos[1]
-
-    assert np.array_equal(store(tmp_path / "entry", overtaken(), 2).array, photos)
 
 
 def assert_same_as_wilds(parent):

@@ -14,7 +14,7 @@ from ttt_utils.data.cifar import load_cifar
 from ttt_utils.data.corruptions import corrupted
 from ttt_utils.device import seeded
 from ttt_utils.evaluation.adaptation import prepare
-from ttt_utils.evaluation.evaluate import evaluate, source_pass
+from ttt_utils.evaluation.evaluate import evaluate
 from ttt_utils.evaluation.protocols import PER_CAMERA, POOLED, Protocol
 from ttt_utils.methods import METHODS, Source, State
 from ttt_utils.models.backbone import Architecture
@@ -40,7 +40,7 @@ def quick(name):
 
 def fresh_state(data, model, method):
     prepared = prepare(data, model, method)
-    shared = source_pass(model, method, data.photos(data.split("test")), data.cache)
+    shared = method.source_pass(model, data.photos(data.split("test")), data.cache)
     return State(model.load(), load_file(prepared) if prepared else {}, shared)
 
 

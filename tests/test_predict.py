@@ -15,8 +15,8 @@ from PIL import Image
 from pypdf import PdfReader
 from scipy.special import expit
 
-from ttt_utils.data import intake
-from ttt_utils.data.pixels import decode
+from ttt_utils.data import pixels
+from ttt_utils.data.decoding import decode
 from ttt_utils.errors import StudyError
 from ttt_utils.field.calibration import fit_calibration
 from ttt_utils.field.predict import COLUMNS, predict
@@ -127,7 +127,8 @@ def test_labels_are_scored_per_camera_and_change_no_prediction(photos, rows, dat
 
 
 def test_a_stopped_run_spares_the_old_file_and_resumes(photos, models, tmp_path, monkeypatch):
-    monkeypatch.setattr(intake, "CHUNK", 10)
+    monkeypatch.setattr(pixels, "CHUNK", 10)
+    monkeypatch.setattr(pixels, "CHUNK_BYTES", 0)
     whole, opened, real = predict(photos, models["simclr"].path, tmp_path / "out.csv"), [], Image.open
     (tmp_path / "out.csv").write_text("old")
 
@@ -187,7 +188,7 @@ def test_calibration_recovers_the_true_chance():
         ({"out": "labels.csv", "labels": "labels.csv"}, "not one of the inputs"),
         ({"photos": "nowhere"}, "no folder at nowhere"),
         ({"model": "nowhere"}, "no model at nowhere"),
-        ({"model": "photos"}, "no readable manifest"),
+        ({"model": "photos"}, "manifest.json is missing"),
         ({"method": "tnet"}, "Did you mean 'tent'"),
         ({"method": "eata"}, "needs the labelled training photos"),
         ({"method": "mine.py"}, "no file mine.py"),
@@ -200,28 +201,33 @@ def test_a_mistake_names_its_cause(change, message, photos, models, tmp_path, mo
     assert not (tmp_path / "out.csv").exists()
 
 
-@pytest.mark.parametrize("kind", ["torchvision", "wilds", "test_vit", "test_convnext", "mobilenetv3_small_050"])
+@pytest.mark.parametrize(
+    "kind", ["torchvision", "wilds", "coral", "test_vit", "test_convnext", "mobilenetv3_small_050"]
+)
 def test_a_model_made_elsewhere_gives_its_own_answers(kind, photos, tmp_path):
     torch.manual_seed(0)
-    resnet, names = kind in ("torchvision", "wilds"), ["a", "b <c>", "=d"]
+    resnet, names = kind in ("torchvision", "wilds", "coral"), ["a", "b <c>", "=d"]
     model = (
         torchvision.models.resnet18(num_classes=3)
         if resnet
         else timm.create_model(kind, num_classes=3, **({"img_size": 64} if "vit" in kind else {}))
     )
     weights = model.eval().state_dict()
-    torch.save(
-        {"algorithm": {f"model.{name}": part for name, part in weights.items()}, "epoch": 3}
-        if kind == "wilds"
-        else weights,
-        tmp_path / "model.pth",
-    )
+    wrapped = {f"model.{name}": part for name, part in weights.items()}
+    if kind == "coral":  # WILDS keeps the two halves in a Sequential, and again under their own names
+        halves = {name: ("1", "classifier") if name.startswith("fc.") else ("0", "featurizer") for name in weights}
+        wrapped = {
+            f"{prefix}.{name.removeprefix('fc.')}": part
+            for name, part in weights.items()
+            for prefix in (f"model.{halves[name][0]}", halves[name][1])
+        }
+    torch.save({"algorithm": wrapped, "epoch": 3} if kind in ("wilds", "coral") else weights, tmp_path / "model.pth")
     (tmp_path / "names.txt").write_text("\n".join(names))
     options = {"classes": tmp_path / "names.txt", "backbone": None if resnet else kind, "size": 64}
     table = predict(photos, tmp_path / "model.pth", tmp_path / "out.csv", **options)
     config = timm.get_pretrained_cfg("resnet18.tv_in1k" if resnet else kind)
     pixels = (
-        torch.tensor(np.stack([decode(photos / path, (64, 64)) for path in table["path"]])).permute(0, 3, 1, 2) / 255
+        torch.tensor(np.stack([decode(photos / path, (64, 64))[0] for path in table["path"]])).permute(0, 3, 1, 2) / 255
     )
     expected = model(torchvision.transforms.functional.normalize(pixels, config.mean, config.std)).softmax(1).detach()
     np.testing.assert_allclose(table["confidence"], expected.amax(1), atol=0.02)

@@ -1,9 +1,10 @@
 import pytest
 
 from ttt_utils.errors import StudyError
-from ttt_utils.study.cost import describe_cost, training_passes
+from ttt_utils.study.cost import describe_cost
 from ttt_utils.study.locations import PROFILES, find_notebook
 from ttt_utils.study.profile import load_settings
+from ttt_utils.study.workload import Workload
 
 
 @pytest.mark.parametrize("profile", sorted(path.stem for path in PROFILES.glob("*.yaml")))
@@ -48,11 +49,13 @@ def test_a_mistake_gets_one_line(parameters, message):
     assert "\n" not in str(error.value)
 
 
-def test_the_cost_is_stated_from_the_data_and_the_settings(folder):
-    small = {"data": folder, "backbone": "resnet10_slim", "height": 32, "width": 32}
-    assert "hours" in describe_cost(load_settings("iwildcam", small))
-    one, two, three = (
-        training_passes(load_settings("iwildcam", {"seeds": seeds}), {"train": 900, "val": 200, "test": 500})
-        for seeds in (1, 2, 3)
-    )
+def test_the_cost_is_stated_from_the_data_and_the_settings(dataset):
+    small = load_settings("iwildcam", {"backbone": "resnet10_slim", "height": 32, "width": 32})
+    assert "minutes" in describe_cost(small, small.notebooks, dataset.catalog)
+
+    def passes(seeds, *numbers):
+        return Workload(load_settings("iwildcam", {"seeds": seeds}), dataset.catalog).passes(numbers)
+
+    one, two, three = (passes(seeds, "05") for seeds in (1, 2, 3))
     assert three - two == pytest.approx(two - one) and 0 < two - one < one
+    assert passes(1, "01") == 0 and one < passes(1, "05", "04") < one + passes(1, "04")

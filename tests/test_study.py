@@ -71,9 +71,10 @@ def arguments(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def out(arguments, tmp_path_factory):
+def out(arguments, tmp_path_factory, offline):
     out = tmp_path_factory.mktemp("a {run}")
-    done = study("run", *arguments, "--out", out)
+    with offline():
+        done = study("run", *arguments, "--out", out)
     assert done.returncode == 0, done.stderr
     assert done.stdout.splitlines()[-1] == str(out / "report.pdf")
     return out
@@ -198,11 +199,42 @@ def test_the_report_is_rebuilt_without_models_and_shows_no_code(copy):
     assert "&lt;b&gt;$é_#*@x$ | y" in html and "SIMULATED DATA" in html and "study.finish" not in html
 
 
+def test_an_unchanged_rerun_starts_no_kernel(arguments, out):
+    results = (out / "results.csv").read_text()
+    done = study("run", *arguments, "--out", out)
+    assert done.stdout.count("is up to date") == 12 and (out / "results.csv").read_text() == results
+    assert (out / "report.pdf").exists()
+
+
+def test_a_notebook_runs_again_when_anything_that_it_read_or_wrote_changes(arguments, tmp_path):
+    assert study("init", tmp_path).returncode == 0 and "already exists" in study("init", tmp_path).stderr
+    source = tmp_path / "notebooks" / "01_data_exploration.ipynb"
+    notebook = nbformat.read(source, as_version=4)
+    notebook.cells.append(nbformat.v4.new_code_cell("import mine\nshow.text(mine.WORD + open('word.txt').read())"))
+    nbformat.write(notebook, source)
+    (tmp_path / "mine.py").write_text("WORD = 'night'")
+    (tmp_path / "word.txt").write_text("jar")
+    out = tmp_path / "reports" / "runs" / "small"
+
+    def ran(word):
+        done = study("run", "01", *arguments, cwd=tmp_path)
+        assert word in (out / "report.html").read_text(), done.stderr
+        return "is up to date" not in done.stdout
+
+    assert ran("nightjar") and not ran("nightjar")
+    (tmp_path / "word.txt").write_text("hawk")
+    assert ran("nighthawk")
+    (tmp_path / "mine.py").write_text("WORD = 'sparrow'")
+    assert ran("sparrowhawk")
+    (out / "notebooks" / source.name).unlink()
+    assert ran("sparrowhawk")
+
+
 def test_a_rerun_reuses_everything_and_other_settings_never_mix(arguments, copy):
     cache = arguments[1].with_name("cache")
-    before, results = set(cache.rglob("*")), (copy / "results.csv").read_text()
+    before, results = set(cache.rglob("*.*")), (copy / "results.csv").read_text()
     assert study("run", "5", *arguments, "--out", copy).returncode == 0
-    assert set(cache.rglob("*")) == before and (copy / "results.csv").read_text() == results
+    assert set(cache.rglob("*.*")) == before and (copy / "results.csv").read_text() == results
     done = study("run", "05", *arguments, "--out", copy, "-p", "methods", "bn", "-p", "show_photos", "false")
     assert "Left out" in done.stderr and set(pd.read_csv(copy / "results.csv")["method"]) == {"source", "bn"}
 

@@ -12,10 +12,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from ttt_utils.data.decoding import decode
 from ttt_utils.data.folders import infer_cameras
 from ttt_utils.data.labels import class_names, match_labels, read_labels
 from ttt_utils.data.own import load_own
-from ttt_utils.data.pixels import decode
 from ttt_utils.data.survey import check_apart, survey
 from ttt_utils.data.tables import read_times
 from ttt_utils.errors import StudyError
@@ -195,9 +195,9 @@ def test_every_kind_of_photo_decodes_to_the_same_picture(tmp_path):
     grey.convert("RGBA").resize((640, 480)).save(tmp_path / "large.png")
     grey.rotate(90, expand=True).save(tmp_path / "turned.jpeg", exif=turned)
     Image.fromarray(np.asarray(grey).astype(np.uint16) * 257).save(tmp_path / "deep.png")
-    expected = decode(tmp_path / "grey.png", (24, 32))
+    expected = decode(tmp_path / "grey.png", (24, 32))[0]
     for path in tmp_path.iterdir():
-        np.testing.assert_allclose(decode(path, (24, 32)), expected, atol=4, err_msg=path.name)
+        np.testing.assert_allclose(decode(path, (24, 32))[0], expected, atol=4, err_msg=path.name)
 
 
 def test_a_name_that_is_not_utf8_keeps_its_row(tmp_path):

@@ -29,7 +29,7 @@ from ttt_utils.video.training import TrackerRecipe, released_tracker, train_trac
 from ttt_utils.video.videowalk import walk_loss
 from ttt_utils.video.weights import TRACKERS
 
-RECIPE = TrackerRecipe((8, 16), pretrained=False, steps=40, batch_size=2, lr=3e-3)
+RECIPE = TrackerRecipe((16, 32), pretrained=False, steps=40, batch_size=2, lr=3e-3)
 TTT = Adaptation(0.5, "all", 1e-3, steps=2)
 
 
@@ -122,7 +122,7 @@ def test_training_lowers_the_held_out_loss_and_beats_copying(kind, trackers, cli
 def test_stopped_training_resumes_to_the_same_weights(clips, trackers, tmp_path, stopped_at_save):
     with stopped_at_save(4):
         trained("mast", clips, tmp_path)
-    assert len(list(tmp_path.glob("models/*.resume"))) == 1
+    assert len(list(tmp_path.glob("models/*/*.resume"))) == 1
     assert trained("mast", clips, tmp_path).identity == trackers["mast"].identity
 
 

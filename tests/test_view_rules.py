@@ -85,7 +85,7 @@ def test_flowers_install_from_torchvisions_files_and_split_eight_two_ten(tmp_pat
         Image.new("RGB", (60, 40), (5 * number, 0, 0)).save(official / f"image_{number:05}.jpg")
     savemat(official.with_name("imagelabels.mat"), {"labels": 1 + 6 * (numbers % 2)})
     savemat(official.with_name("setid.mat"), {"trnid": numbers[:4], "tstid": numbers[4:]})
-    with pytest.raises(StudyError, match="Could not get flowers102"):
+    with pytest.raises(StudyError, match="Could not get Flowers102"):
         install_flowers(tmp_path / "refused", tmp_path)
     monkeypatch.setattr(Flowers102, "_check_integrity", lambda _: True)
     install_flowers(tmp_path / "squares", tmp_path)

@@ -1,5 +1,7 @@
+import numpy as np
 import pytest
 import torch
+from torchvision.transforms.v2.functional import gaussian_blur
 
 from ttt_utils.data.views import POLICIES, Views, quarter_turns
 
@@ -30,6 +32,18 @@ def test_crops_cover_the_stated_range_of_areas():
     crops = Views(min_area=0.2)(ramps.repeat(500, 1, 1, 1))
     areas = (crops.amax((2, 3)) - crops.amin((2, 3))).prod(1)
     assert areas.min() == pytest.approx(0.2, abs=0.02) and areas.mean() == pytest.approx(0.6, abs=0.03)
+
+
+def test_a_shift_mirrors_the_edges_and_a_blur_is_gaussian():
+    padded = torch.from_numpy(np.pad(PHOTO.numpy(), ((0, 0), (0, 0), (4, 4), (6, 6)), "symmetric"))
+    windows = padded.unfold(2, 32, 1).unfold(3, 48, 1)[0].flatten(1, 2).transpose(0, 1)
+    for view in Views(shift=1 / 8, flip=0)(COPIES[:8]):
+        assert (windows - view).abs().amax((1, 2, 3)).min() < 1e-4
+    spot = torch.zeros(8, 3, 224, 224)
+    spot[:, :, 100, 50] = 1
+    for view in Views(flip=0, blur=1)(spot)[:, 0]:
+        sigma = float((2 * (view[100, 50] / view[100, 51]).log()) ** -0.5)
+        torch.testing.assert_close(view, gaussian_blur(spot[0], 11, max(sigma, 0.1))[0], atol=1e-3, rtol=0)
 
 
 def test_grey_is_luma():

@@ -46,6 +46,22 @@ def autocast(where: torch.device) -> torch.autocast:
     return torch.autocast(device().type, torch.bfloat16, enabled=reduced, cache_enabled=False)
 
 
+def to_device(tensor: torch.Tensor) -> torch.Tensor:
+    """A GPU gets it through pinned memory on a stream of its own, so that neither side waits for the copy."""
+    if device().type != "cuda" or tensor.is_cuda:
+        return tensor.to(device())
+    with torch.cuda.stream(_copying()):
+        moved = tensor.pin_memory().to(device(), non_blocking=True)
+    torch.cuda.current_stream(device()).wait_stream(_copying())
+    moved.record_stream(torch.cuda.current_stream(device()))
+    return moved
+
+
+@cache
+def _copying() -> torch.cuda.Stream:
+    return torch.cuda.Stream(device())
+
+
 def hardware() -> str:
     """What the arithmetic ran on. Results computed on something else are not reused."""
     if device().type == "cuda":

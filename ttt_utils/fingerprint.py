@@ -28,8 +28,8 @@ def fingerprint(*values: object) -> str:
 
 
 def _is_followed(module: str | None) -> bool:
-    if module == "ttt_utils.progress":
-        return False  # it decides no result, and differs between a notebook and a script
+    if module in ("ttt_utils.progress", "ttt_utils.cache", "ttt_utils.cluster", "ttt_utils.data.pixels"):
+        return False  # they decide where a result is made and kept, and never what it is
     if module is None or module not in sys.modules or module.split(".")[0] in ("__main__", "ttt_utils"):
         return True
     file = getattr(sys.modules[module], "__file__", None)

@@ -20,6 +20,8 @@ def refresh_seconds() -> float:
 
 
 def progress(items: Iterable[T], what: str, total: int | None = None) -> Iterable[T]:
+    if total == 1:
+        return items
     forwarded = os.environ.get(SECONDS_BETWEEN_TEXT_UPDATES)
     if forwarded is None and "ipykernel" in sys.modules:
         return native_bar(items, what, total, leave=False, delay=2)

@@ -1,6 +1,8 @@
 """The one table that every reader returns."""
 
+import json
 from dataclasses import dataclass
+from pathlib import Path
 
 import pandas as pd
 
@@ -18,6 +20,14 @@ class About:
     simulated: bool = False
     credit: str = ""
     limits: str = ""
+
+
+def read_about(root: Path) -> About | None:
+    file = root / "about.json"
+    try:
+        return About(**json.loads(file.read_bytes())) if file.exists() else None
+    except (ValueError, TypeError) as error:
+        raise StudyError(f"{file} is not a valid description ({error}). Mend or delete it.") from None
 
 
 def check_splits(catalog: pd.DataFrame, where: object) -> None:

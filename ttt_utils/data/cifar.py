@@ -9,7 +9,7 @@ from torchvision import datasets
 
 from ttt_utils.data.catalog import About
 from ttt_utils.data.dataset import Dataset
-from ttt_utils.data.pixels import Pixels, store
+from ttt_utils.data.pixels import store
 from ttt_utils.errors import StudyError
 from ttt_utils.fingerprint import fingerprint
 
@@ -53,8 +53,7 @@ def load_cifar(folder: Path, cache: Path) -> Dataset:
             "split": np.repeat([*sizes, "test"], [*sizes.values(), len(test["labels"])]),
         }
     )
-    stored = cache / "pixels" / fingerprint(images)
-    pixels = Pixels(stored) if stored.exists() else store(stored, images, len(images))
+    pixels = store(cache / "pixels" / fingerprint(images), len(images), (32, 32), lambda rows: {"photo": images[rows]})
     partial = f"A subset: {count:,} of the 50,000 training and {len(test['labels']):,} of the 10,000 test images."
     about = About(
         f"CIFAR-{len(train['classes'])}",

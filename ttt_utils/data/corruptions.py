@@ -1,31 +1,23 @@
 """A corrupted copy of one split, cached like any other pixels."""
 
-import itertools
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import joblib
 import numpy as np
 
 from ttt_utils.data.dataset import Dataset
-from ttt_utils.data.pixels import Pixels, store
+from ttt_utils.data.pixels import store
 from ttt_utils.errors import StudyError, unknown
 from ttt_utils.fingerprint import fingerprint
 
 # Hendrycks and Dietterich's fifteen, through the `imagecorruptions` library.
 BENCHMARK = (
-    *(
-        "gaussian_noise",
-        "shot_noise",
-        "impulse_noise",
-        "defocus_blur",
-        "glass_blur",
-        "motion_blur",
-        "zoom_blur",
-    ),
+    *("gaussian_noise", "shot_noise", "impulse_noise", "defocus_blur", "glass_blur", "motion_blur", "zoom_blur"),
     *("snow", "frost", "fog", "brightness", "contrast", "elastic_transform", "pixelate", "jpeg_compression"),
 )
 # Sensor faults for the demo, which must run without that library and its OpenCV.
@@ -49,18 +41,15 @@ def corrupted(data: Dataset, split: str, name: str, severity: int) -> Dataset:
     check_corruption(name)
     photos = data.photos(data.split(split))
 
-    def generate() -> Iterable[np.ndarray]:
-        jobs = (
-            joblib.delayed(_corrupt)(
-                photos.pixels.array[photos.ids[start : start + CHUNK]], name, severity, f"{split} {start}"
-            )
-            for start in range(0, len(photos), CHUNK)
+    def draw(rows: np.ndarray) -> np.ndarray:
+        starts, chunk_of = np.unique(rows // CHUNK * CHUNK, return_inverse=True)
+        chunks = joblib.Parallel(-1 if name in BENCHMARK else 1)(
+            joblib.delayed(_corrupt)(photos.pixels.array[photos.ids[at : at + CHUNK]], name, severity, f"{split} {at}")
+            for at in starts
         )
-        return itertools.chain.from_iterable(
-            joblib.Parallel(-1 if name in BENCHMARK else 1, return_as="generator")(jobs)
-        )
+        return np.concatenate(chunks)[chunk_of * CHUNK + rows % CHUNK]
 
-    return with_pixels(data, split, name, fingerprint(_corrupt, photos, split, name, severity), generate)
+    return with_pixels(data, split, name, fingerprint(_corrupt, photos, split, name, severity), draw)
 
 
 def official(data: Dataset, folder: Path, name: str, severity: int) -> Dataset:
@@ -75,13 +64,13 @@ def official(data: Dataset, folder: Path, name: str, severity: int) -> Dataset:
         ) from None
     if len(photos) != len(labels) or not np.array_equal(labels, their_labels):
         raise StudyError(f"{folder} was made from other test images than these. Use the whole official test set.")
-    return with_pixels(data, "test", name, fingerprint(np.array(photos)), lambda: photos)
+    return with_pixels(data, "test", name, fingerprint(np.array(photos)), photos.__getitem__)
 
 
-def with_pixels(data: Dataset, split: str, name: str, key: str, photos: Callable[[], Iterable[np.ndarray]]) -> Dataset:
-    """One split with other pixels, which `photos` makes unless they are stored under `key`."""
-    folder, rows = data.cache / "pixels" / key, data.split(split).reset_index(drop=True)
-    pixels = Pixels(folder) if folder.exists() else store(folder, photos(), len(rows))
+def with_pixels(data: Dataset, split: str, name: str, key: str, draw: Callable[[np.ndarray], Any]) -> Dataset:
+    """One split with other pixels, stored under `key`. `draw` makes those at some positions in the split."""
+    rows = data.split(split).reset_index(drop=True)
+    pixels = store(data.cache / "pixels" / key, len(rows), data.photos(rows).size, lambda at: {"photo": draw(at)})
     return replace(data.keeping(rows), pixels=pixels, shift=name)
 
 

@@ -1,5 +1,6 @@
 """A catalog joined to its pixels."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -8,8 +9,9 @@ import pandas as pd
 
 from ttt_utils.data import iwildcam
 from ttt_utils.data.catalog import About
+from ttt_utils.data.decoding import decode_all
 from ttt_utils.data.photos import Labelled, Photos
-from ttt_utils.data.pixels import Pixels, decode_all
+from ttt_utils.data.pixels import Pixels
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,4 +64,11 @@ class Dataset:
 def load_dataset(folder: Path, size: tuple[int, int], cache: Path) -> Dataset:
     """A folder in the iWildCam layout, at (height, width) `size`."""
     root, catalog, classes, about = iwildcam.read(folder)
-    return Dataset(catalog, classes, decode_all(root, catalog["path"].tolist(), size, cache), about, cache)
+    return decoded(root, catalog, classes, about, size, cache)
+
+
+def decoded(
+    root: Path, catalog: pd.DataFrame, classes: Sequence[str], about: About, size: tuple[int, int], cache: Path
+) -> Dataset:
+    pixels = decode_all([root / path for path in catalog["path"]], size, cache)
+    return Dataset(catalog, tuple(classes), pixels, about, cache)

@@ -5,7 +5,7 @@ import tarfile
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -53,18 +53,31 @@ def installing(target: Path, source: Path | None) -> Iterator[tuple[Path, Path]]
         yield partial, Path(scratch)
 
 
-def install_iwildcam(target: Path, source: Path | None = None) -> None:
-    """A folder is linked to, not copied: it holds 12 GB."""
+def install_linked(target: Path, source: Path | None, url: str, root_of: Callable[[Path], Path]) -> None:
+    """A folder is linked to, not copied: iWildCam holds 12 GB. `root_of` finds the data set in it, and checks it."""
     with installing(target, source) as (partial, scratch):
-        if source is None:
-            url = iwildcam.wilds_dataset_class()._versions_dict["2.0"]["download_url"]
-            source = download(url, scratch / "iwildcam.tar.gz")
+        source = source or download(url, scratch / "archive")
         if source.is_dir():
-            partial.symlink_to(iwildcam.read(source)[0].resolve())
+            partial.symlink_to(root_of(source).resolve())
             if target.is_dir():
                 target.rmdir()
         else:
-            iwildcam.read(unpack(source, scratch / source.name.split(".")[0]))[0].rename(partial)
+            root_of(unpack(source, scratch / "unpacked")).rename(partial)
+
+
+def install_iwildcam(target: Path, source: Path | None = None) -> None:
+    url = "" if source else iwildcam.wilds_dataset_class()._versions_dict["2.0"]["download_url"]
+    install_linked(target, source, url, lambda folder: iwildcam.read(folder)[0])
+
+
+def from_torchvision(kind: Any, source: Path | None, root: Path, *arguments: Any, **options: Any) -> Any:
+    try:
+        return kind(root, *arguments, download=source is None, **options)
+    except (OSError, RuntimeError) as error:
+        raise StudyError(
+            f"Could not get {kind.__name__} from {source or 'its home'} ({str(error).split('. ')[0]}). Try the "
+            f"download later, {OWN_COPY}"
+        ) from None
 
 
 def install_cifar(name: str, target: Path, source: Path | None = None) -> None:
@@ -76,13 +89,7 @@ def install_cifar(name: str, target: Path, source: Path | None = None) -> None:
             if (root / "train.npz").exists():
                 arrays: dict[str, Any] = cifar.read_part(root, part)
             else:
-                try:
-                    official = cifar.TORCHVISION_CLASSES[name](root, train=part == "train", download=source is None)
-                except (OSError, RuntimeError) as error:
-                    raise StudyError(
-                        f"Could not get {name} from {source or 'its home'} ({str(error).split('. ')[0]}). Try the "
-                        f"download later, {OWN_COPY}"
-                    ) from None
+                official = from_torchvision(cifar.TORCHVISION_CLASSES[name], source, root, part == "train")
                 arrays = {"images": official.data, "labels": official.targets, "classes": official.classes}
             if f"cifar{len(arrays['classes'])}" != name:
                 raise StudyError(f"{source} has {len(arrays['classes'])} classes, so it is not {name}. Check --from.")

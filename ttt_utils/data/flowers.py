@@ -7,9 +7,8 @@ from PIL import Image, ImageOps
 from torchvision.datasets import Flowers102
 
 from ttt_utils.data.catalog import About
-from ttt_utils.data.dataset import Dataset
-from ttt_utils.data.fetch import OWN_COPY, installing
-from ttt_utils.data.pixels import decode_all
+from ttt_utils.data.dataset import Dataset, decoded
+from ttt_utils.data.fetch import from_torchvision, installing
 from ttt_utils.errors import StudyError
 from ttt_utils.progress import progress
 
@@ -47,7 +46,7 @@ def load_flowers(folder: Path, size: tuple[int, int], cache: Path) -> Dataset:
     about = About(
         "Flowers-102", credit="Nilsback and Zisserman 2008.", limits=subset if held_out < OFFICIAL_TEST_PHOTOS else ""
     )
-    return Dataset(catalog, classes, decode_all(folder, catalog["path"].tolist(), size, cache), about, cache)
+    return decoded(folder, catalog, classes, about, size, cache)
 
 
 def install_flowers(target: Path, source: Path | None = None) -> None:
@@ -59,13 +58,7 @@ def install_flowers(target: Path, source: Path | None = None) -> None:
                 (partial / path).write_bytes((source / path).read_bytes())
             return
         for part in PARTS:
-            try:
-                official = Flowers102(source or scratch, part, download=source is None, loader=Path)
-            except (OSError, RuntimeError) as error:
-                raise StudyError(
-                    f"Could not get flowers102 from {source or 'its home'} ({str(error).split('. ')[0]}). Try the "
-                    f"download later, {OWN_COPY}"
-                ) from None
+            official = from_torchvision(Flowers102, source, source or scratch, part, loader=Path)
             for file, label in progress(official, f"Cutting squares ({part})", len(official)):
                 (folder := partial / part / f"{label + 1:03}").mkdir(parents=True, exist_ok=True)
                 with Image.open(file) as photo:

@@ -1,14 +1,13 @@
 """The iWildCam2020-WILDS layout, which the simulator and the Caltech sample are also stored in."""
 
 import dataclasses
-import json
 import sys
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from ttt_utils.data.catalog import COLUMNS, SPLITS, About, check_splits
+from ttt_utils.data.catalog import COLUMNS, SPLITS, About, check_splits, read_about
 from ttt_utils.data.tables import read_table, require
 from ttt_utils.errors import StudyError
 from ttt_utils.files import write_json
@@ -79,7 +78,7 @@ def read(folder: Path) -> tuple[Path, pd.DataFrame, tuple[str, ...], About]:
     check_splits(catalog, metadata)
     _check_unseen(catalog, metadata)
     _check_photos(root, catalog["path"])
-    return root, catalog, tuple(names[label] for label in ids), _about(root)
+    return root, catalog, tuple(names[label] for label in ids), read_about(root) or _about(root)
 
 
 def write_tables(root: Path, catalog: pd.DataFrame, classes: tuple[str, ...], about: About) -> None:
@@ -126,12 +125,7 @@ def _check_photos(root: Path, paths: pd.Series) -> None:
 
 
 def _about(root: Path) -> About:
-    described, release = root / "about.json", root / "RELEASE_v2.0.txt"
-    if described.exists():
-        try:
-            return About(**json.loads(described.read_bytes()))
-        except (ValueError, TypeError) as error:
-            raise StudyError(f"{described} is not a valid description ({error}). Mend or delete it.") from None
+    release = root / "RELEASE_v2.0.txt"
     if release.exists() and b"iWildCam2020" in release.read_bytes():
         return About(
             "iWildCam2020-WILDS",

@@ -1,7 +1,7 @@
 """A split as if its cameras had gone wrong in ways that mislead a method which relies on them."""
 
-from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -9,6 +9,7 @@ from PIL import Image
 
 from ttt_utils.data.corruptions import with_pixels
 from ttt_utils.data.dataset import Dataset
+from ttt_utils.data.pixels import in_threads
 from ttt_utils.fingerprint import fingerprint
 
 STILL_SHARE = 0.8
@@ -20,16 +21,14 @@ def stopped_clock(data: Dataset, split: str) -> Dataset:
 
 def moving_camera(data: Dataset, split: str) -> Dataset:
     """Each photo shows its own random 70% of the height and width."""
-    photos, rng = data.photos(data.split(split)), np.random.default_rng(0)
+    photos = data.photos(data.split(split))
+    sides, corners = np.array(photos.size[::-1]), np.random.default_rng(0).uniform(0, 0.3, (len(photos), 2))
 
-    def moved() -> Iterator[np.ndarray]:
-        sides = np.array(photos.size[::-1])
-        for photo in photos.ids:
-            corner = rng.uniform(0, 0.3, 2) * sides
-            window = (*corner, *(corner + 0.7 * sides))
-            yield np.asarray(Image.fromarray(data.pixels.array[photo]).resize(photos.size[::-1], box=window))
+    def moved(row: int) -> np.ndarray:
+        window = (*(corners[row] * sides), *(corners[row] * sides + 0.7 * sides))
+        return np.asarray(Image.fromarray(data.pixels.array[photos.ids[row]]).resize(photos.size[::-1], box=window))
 
-    return with_pixels(data, split, "moving camera", fingerprint(moving_camera, photos), moved)
+    return with_pixels(data, split, "moving camera", fingerprint(moving_camera, photos), partial(in_threads, moved))
 
 
 def still_animal(data: Dataset, split: str) -> Dataset:
@@ -39,13 +38,14 @@ def still_animal(data: Dataset, split: str) -> Dataset:
     bursts, names = pd.factorize(rows["sequence"])
     shown = sitter.where((rng.random(len(names)) < STILL_SHARE)[bursts], rows.index)
 
-    def noisy() -> Iterator[np.ndarray]:
-        for photo in shown:
-            pixels = data.pixels.array[photo]
-            yield (pixels + rng.normal(0, 1, (*pixels.shape[:2], 1))).clip(0, 255).round().astype(np.uint8)
+    def noisy(row: int) -> np.ndarray:
+        pixels = data.pixels.array[shown.iloc[row]]
+        noise = np.random.default_rng(row).normal(0, 1, (*pixels.shape[:2], 1))
+        return (pixels + noise).clip(0, 255).round().astype(np.uint8)
 
     relabelled = data.keeping(rows.assign(label=rows.loc[shown, "label"].to_numpy()))
-    return with_pixels(relabelled, split, "still animal", fingerprint(still_animal, data.photos(rows)), noisy)
+    key = fingerprint(still_animal, data.photos(rows))
+    return with_pixels(relabelled, split, "still animal", key, partial(in_threads, noisy))
 
 
 MISHAPS = {"stopped clock": stopped_clock, "moving camera": moving_camera, "still animal": still_animal}

@@ -1,14 +1,14 @@
 """One labelled camera without a clock, split in time: a sanity check, and no evidence of transfer."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from ttt_utils.data.catalog import About
-from ttt_utils.data.dataset import Dataset
+from ttt_utils.data.dataset import Dataset, decoded
 from ttt_utils.data.folders import in_number_order
-from ttt_utils.data.pixels import decode_all
 from ttt_utils.data.tables import read_table, require
 from ttt_utils.errors import StudyError
 
@@ -40,7 +40,5 @@ def load_one_camera(folder: Path, size: tuple[int, int], cache: Path) -> Dataset
         label=numbers,
         split=np.where(table.index < cut, "train", "test"),
     )
-    catalog = pd.concat([catalog, catalog[:cut].head(16).assign(split="val")])
-    return Dataset(
-        catalog, tuple(classes), decode_all(folder, table["path"].tolist(), size, cache), About(folder.name), cache
-    )
+    data = decoded(folder, catalog, classes.tolist(), About(folder.name), size, cache)
+    return replace(data, catalog=pd.concat([catalog, catalog[:cut].head(16).assign(split="val")]))

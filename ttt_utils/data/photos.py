@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ttt_utils.data.pixels import Pixels
-from ttt_utils.device import device
+from ttt_utils.device import to_device
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,11 +32,11 @@ class Photos:
 
     @property
     def size(self) -> tuple[int, int]:
-        return self.pixels.array.shape[1:3]
+        return self.pixels.shape[1], self.pixels.shape[2]
 
     def load(self) -> Tensor:
         """(photos, 3, height, width) in [0, 1], channels-last, on the device."""
-        as_bytes = torch.from_numpy(self.pixels.array[self.ids]).to(device())
+        as_bytes = to_device(torch.from_numpy(self.pixels.array[self.ids]))
         return as_bytes.permute(0, 3, 1, 2).float().div_(255)
 
     def batches(self, size: int) -> Iterator["Photos"]:
@@ -55,7 +55,7 @@ class Labelled:
         return Labelled(self.photos[which], self.labels[which])
 
     def targets(self) -> Tensor:
-        return torch.tensor(self.labels, device=device())
+        return to_device(torch.tensor(self.labels))
 
 
 def even_batches(count: int, size: int, shuffle: bool = False) -> list[np.ndarray]:

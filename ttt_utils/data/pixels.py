@@ -1,112 +1,110 @@
-"""Photos are decoded once, at the model's input size, into one memory-mapped array."""
+"""Photos are made once, at the model's input size, into one array on disk; or anew for each use, where it is full."""
 
 import hashlib
-import itertools
+import math
 import shutil
-from collections.abc import Iterable, Sequence
+import sys
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
+from os import fsync
 from pathlib import Path
+from typing import Any
 
 import joblib
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+import pandas as pd
 
-from ttt_utils.errors import StudyError
-from ttt_utils.files import atomic
-from ttt_utils.fingerprint import fingerprint
+from ttt_utils.cache import cached_table, stored
 from ttt_utils.progress import progress
 
-MOST_PIXELS = 80_000_000
+_ARRAY = "pixels.uint8"
+CHUNK = 250  # photos; small ones are made several chunks at a time
+CHUNK_BYTES = 2**25
+KEPT_BYTES = 2**28
+DISK_SHARE = 0.8  # of the free space: models and results need the rest
+# From row numbers to columns: `photo`, and any notes. The same row must always give the same photo.
+Draw = Callable[[np.ndarray], dict[str, Any]]
+_kept_mapped = lru_cache(4)(np.memmap)
+
+
+@dataclass(frozen=True)
+class _Streamed:
+    shape: tuple[int, ...]
+    draw: Draw
+
+    def __getitem__(self, rows: Any) -> np.ndarray:
+        rows = np.asarray(rows)
+        return np.asarray(self.draw(rows.ravel())["photo"], np.uint8).reshape(*rows.shape, *self.shape[1:])
 
 
 @dataclass(frozen=True)
 class Pixels:
-    """A stored (photos, height, width, 3) array of bytes, and a digest of each photo."""
-
     folder: Path
+    shape: tuple[int, ...]  # photos, height, width, 3
+    draw: Draw | None  # if they did not fit on the disk
 
-    @cached_property
-    def array(self) -> np.ndarray:
-        return np.load(self.folder / "pixels.npy", mmap_mode="r")
+    @property
+    def array(self) -> Any:
+        """Bytes, to index by rows. A large array is mapped anew each time, so that what is read leaves memory."""
+        if self.draw:
+            return _Streamed(self.shape, self.draw)
+        mapped = _kept_mapped if math.prod(self.shape) < KEPT_BYTES else np.memmap
+        return mapped(str(self.folder / _ARRAY), np.uint8, "r", shape=self.shape)
+
+    @property
+    def notes(self) -> pd.DataFrame:
+        return pd.read_parquet(self.folder / "notes.parquet")
 
     @cached_property
     def digests(self) -> np.ndarray:
-        return np.load(self.folder / "digests.npy")
-
-    def __getstate__(self) -> dict[str, Path]:
-        return {"folder": self.folder}
+        return self.notes["digest"].to_numpy()
 
 
-class UnreadablePhoto(StudyError):
-    def __init__(self, path: Path, reason: str) -> None:
-        super().__init__(f"{path} cannot be read as a photo ({reason}). Extract or copy it again.")
-        self.reason = reason
+def store(folder: Path, count: int, size: tuple[int, int], draw: Draw) -> Pixels:
+    """Resumes from the last finished chunk, and holds no more than one in memory."""
+    shape = (count, *size, 3)
+    stored(folder, partial(_fill, shape, draw))
+    return Pixels(folder, shape, None if (folder / _ARRAY).exists() else draw)
 
 
-def decode(path: Path, size: tuple[int, int]) -> np.ndarray:
-    """One upright RGB photo of (height, width) `size`."""
-    return decode_timed(path, size)[0]
+def in_threads(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+    with ThreadPoolExecutor(joblib.cpu_count()) as threads:
+        return list(threads.map(function, items))
 
 
-def decode_timed(path: Path, size: tuple[int, int]) -> tuple[np.ndarray, str]:
-    """With the time in its EXIF, as text."""
-    try:
-        with Image.open(path) as photo:
-            if photo.width * photo.height > MOST_PIXELS:
-                raise Image.DecompressionBombError
-            photo.draft("RGB", (max(size), max(size)))  # a large JPEG decodes much faster at reduced scale
-            exif, upright = photo.getexif(), ImageOps.exif_transpose(photo)
-            time = exif.get_ifd(ExifTags.IFD.Exif).get(
-                ExifTags.Base.DateTimeOriginal, exif.get(ExifTags.Base.DateTime, "")
-            )
-        if upright.mode.startswith("I;16"):  # converting would clip it, not scale it
-            upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
-        return np.asarray(upright.convert("RGB").resize(size[::-1], Image.Resampling.BILINEAR)), str(time)
-    except Image.DecompressionBombError:
-        raise UnreadablePhoto(path, f"over {MOST_PIXELS // 10**6} megapixels") from None
-    except UnidentifiedImageError:
-        raise UnreadablePhoto(path, "not an image" if path.stat().st_size else "empty file") from None
-    except Exception as error:  # Pillow's decoders raise many kinds for a damaged file
-        raise UnreadablePhoto(path, getattr(error, "strerror", None) or "cut short or damaged") from None
-
-
-def decode_all(root: Path, paths: Sequence[str], size: tuple[int, int], cache: Path) -> Pixels:
-    files = [root / path for path in paths]
-    stamps = np.array([(stat.st_size, stat.st_mtime_ns) for stat in map(Path.stat, files)])
-    folder = cache / "pixels" / fingerprint(decode, "\n".join(paths), stamps, size)
-    if not folder.exists():
-        threads = joblib.Parallel(n_jobs=-1, prefer="threads", return_as="generator", batch_size=32)
-        store(folder, threads(joblib.delayed(decode)(file, size) for file in files), len(files))
-    return Pixels(folder)
-
-
-def store(folder: Path, photos: Iterable[np.ndarray], count: int) -> Pixels:
-    """Write `count` photos of one size without holding them in memory."""
-    stream = iter(progress(photos, "Caching pixels", count))
-    first = next(stream)
-    with atomic(folder, same_if_present=True) as partial:
-        partial.mkdir()
-        check_room(partial, count * first.nbytes)
-        digests = []
-        with (partial / "pixels.npy").open("wb") as file:
-            header = {"descr": "|u1", "fortran_order": False, "shape": (count, *first.shape)}
-            np.lib.format.write_array_header_1_0(file, header)
-            for photo in itertools.chain([first], stream):
-                content = photo.tobytes()
-                file.write(content)
-                digests.append(digest(content))
-        np.save(partial / "digests.npy", np.frombuffer(b"".join(digests), np.uint64))
-    return Pixels(folder)
-
-
-def digest(content: bytes) -> bytes:
-    return hashlib.sha256(content).digest()[:8]
-
-
-def check_room(folder: Path, needed: int) -> None:
-    if needed > (free := shutil.disk_usage(folder).free):
-        raise StudyError(
-            f"The pixel cache needs {needed / 1e9:.1f} GB and {folder.parents[1]} has {free / 1e9:.1f} GB free. "
-            "Put --out or the parameter `cache` on a larger disk, or lower `height` and `width`."
+def _fill(shape: tuple[int, ...], draw: Draw, folder: Path) -> None:
+    file, each, free = folder.with_name(_ARRAY), math.prod(shape[1:]), shutil.disk_usage(folder.parent).free
+    if not any(folder.parent.glob("*.parquet")) and math.prod(shape) <= DISK_SHARE * free:
+        file.touch()
+    if not file.exists():
+        print(
+            f"The photos need {math.prod(shape) / 1e9:.1f} GB and the cache's disk has {free / 1e9:.1f} GB free, so "
+            "they are decoded anew for each pass, which is slower.",
+            file=sys.stderr,
         )
+
+    def chunk(rows: np.ndarray) -> pd.DataFrame:
+        columns = draw(rows)
+        photos = np.ascontiguousarray(columns.pop("photo"))
+        if file.exists():
+            with file.open("r+b") as opened:
+                opened.seek(int(rows[0]) * each)
+                opened.write(photos.data)
+                opened.flush()
+                fsync(opened.fileno())  # before its notes say that it is there
+        digests = b"".join(hashlib.sha256(photo.data).digest()[:8] for photo in photos)
+        return pd.DataFrame({"digest": np.frombuffer(digests, np.uint64), **columns})
+
+    step = CHUNK * max(1, CHUNK_BYTES // (CHUNK * each))
+    notes = [
+        cached_table(folder.with_name(f"{rows[0]}.parquet"), partial(chunk, rows))
+        for rows in progress(np.split(np.arange(shape[0]), range(step, shape[0], step)), "Reading photos")
+    ]
+    folder.mkdir()
+    pd.concat(notes, ignore_index=True).to_parquet(folder / "notes.parquet")
+    if file.exists():
+        for mark in folder.parent.glob("*.parquet"):  # a crash from here on must not find notes without their pixels
+            mark.unlink()
+        file.rename(folder / _ARRAY)

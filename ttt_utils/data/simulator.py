@@ -1,15 +1,16 @@
 """A seeded camera-trap simulator that writes the iWildCam layout."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from ttt_utils.cache import stored
 from ttt_utils.data import iwildcam
 from ttt_utils.data.catalog import About
 from ttt_utils.data.scenes import SPECIES, Scene
-from ttt_utils.files import atomic
 from ttt_utils.fingerprint import fingerprint
 
 CLASSES = ("empty", *SPECIES)
@@ -35,19 +36,15 @@ class Simulation:
 
 def simulate(simulation: Simulation, cache: Path) -> Path:
     """The folder that holds this simulation, drawn if it is not there yet."""
-    root = cache / "simulated" / fingerprint(simulation, _camera_rows)
-    if not root.exists():
-        with atomic(root, same_if_present=True) as partial:
-            (partial / "train").mkdir(parents=True)
-            splits = np.repeat(
-                ["train", "val", "test"],
-                [simulation.train_cameras, simulation.val_cameras, simulation.test_cameras],
-            )
-            rows = [row for pair in enumerate(splits) for row in _camera_rows(simulation, *pair, partial)]
-            catalog = pd.DataFrame(rows)
-            catalog["sequence"] = pd.factorize(catalog["sequence"])[0]
-            iwildcam.write_tables(partial, catalog, CLASSES, ABOUT)
-    return root
+    return stored(cache / "simulated" / fingerprint(simulation, _camera_rows), partial(_draw, simulation))
+
+
+def _draw(simulation: Simulation, root: Path) -> None:
+    (root / "train").mkdir(parents=True)
+    cameras = simulation.train_cameras, simulation.val_cameras, simulation.test_cameras
+    splits = np.repeat(["train", "val", "test"], cameras)
+    catalog = pd.DataFrame([row for pair in enumerate(splits) for row in _camera_rows(simulation, *pair, root)])
+    iwildcam.write_tables(root, catalog.assign(sequence=pd.factorize(catalog["sequence"])[0]), CLASSES, ABOUT)
 
 
 def _camera_rows(simulation: Simulation, camera: int, split: str, root: Path) -> list[dict[str, object]]:

@@ -9,8 +9,8 @@ import pandas as pd
 from ttt_utils.data import clocks
 from ttt_utils.data.catalog import About
 from ttt_utils.data.dataset import Dataset
+from ttt_utils.data.decoding import decode_all
 from ttt_utils.data.folders import OK, infer_cameras, list_files
-from ttt_utils.data.intake import take_in
 from ttt_utils.data.labels import class_names, match_labels, read_labels
 from ttt_utils.errors import StudyError
 
@@ -53,8 +53,10 @@ def survey(
     classes = tuple(classes or (class_names(table) if table is not None else ()))
     files = files.assign(camera=infer_cameras(files["path"], root, classes, camera_depth), species=None)
     given, problems = match_labels(labels, table, likely["path"], classes) if labels else (None, {})
-    pixels, decoded = take_in(likely["file"].tolist(), size, cache)
-    files = files.assign(status=decoded["status"].combine_first(files["status"]), time=decoded["time"])
+    pixels = decode_all(likely["file"].tolist(), size, cache, refuse_bad=False)
+    digits = pixels.notes["time"].str[:19].str.replace(r"\D", " ", regex=True)
+    times = pd.to_datetime(digits, format="%Y %m %d %H %M %S", errors="coerce").astype("datetime64[us]")
+    files = files.assign(status=pixels.notes["status"].combine_first(files["status"]), time=times)
     if given is not None:
         # Photos that the table leaves out stay with the rest of their folder.
         named = given["camera"].groupby(files["camera"]).agg(["first", "nunique"]).query("nunique == 1")["first"]

@@ -1,7 +1,8 @@
 """Random views of a whole batch at once, with separate draws for each photo.
 
-`torchvision.transforms.v2` draws once per batch, which makes a contrastive task too easy. Here geometry is one
-resampling and colour is one 3 x 3 matrix per photo. Draws come from the CPU's generator on every device.
+`torchvision.transforms.v2` draws once per batch, which makes a contrastive task too easy. Here cropping, colour and
+blur each make a line of pixels a weighted sum of a few others, which `embedding_bag` does at the speed of a copy.
+Draws come from the CPU's generator on every device.
 """
 
 import math
@@ -11,8 +12,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from ttt_utils.device import to_device
 from ttt_utils.errors import unknown
 
+CPU_PIXELS = 8 * 224**2  # at a time, so that they stay in its cache
 _LUMA = torch.tensor([0.299, 0.587, 0.114])
 _TO_YIQ = torch.stack([_LUMA, torch.tensor([0.596, -0.274, -0.322]), torch.tensor([0.211, -0.523, 0.312])])
 _FROM_YIQ = _TO_YIQ.inverse()
@@ -28,41 +31,41 @@ class Views:
     blur: float = 0.0
 
     def __call__(self, images: Tensor) -> Tensor:
-        images = self._move(images)
-        if self.jitter or self.grey:
-            images = self._recolour(images)
-        if self.blur:
-            images = self._blur(images)
-        return images.contiguous(memory_format=torch.channels_last)
+        count, _, height, width = images.shape
+        mirrored = torch.rand(count) < self.flip
+        if self == Views(flip=self.flip):
+            images = torch.where(_beside(images, mirrored).view(-1, 1, 1, 1), images.flip(3), images)
+            return images.contiguous(memory_format=torch.channels_last)
+        extent, centre = self._windows(mirrored, torch.tensor([width, height]))
+        moves = [*_resampling(extent[:, 1], centre[:, 1], height), *_resampling(extent[:, 0], centre[:, 0], width)]
+        draws = [moves, self._colours(count) if self.jitter or self.grey else []]
+        draws.append([self._blur_taps(count, max(height, width))] if self.blur else [])
+        views = torch.empty_like(images, memory_format=torch.channels_last)
+        at_once = max(1, CPU_PIXELS // (height * width)) if images.is_cpu else count
+        for some in (slice(start, start + at_once) for start in range(0, count, at_once)):
+            _render(images[some], views[some], *([_beside(images, part[some]) for part in kind] for kind in draws))
+        return views
 
     def geometry(self) -> "Views":
         return replace(self, jitter=0.0, grey=0.0, blur=0.0)
 
-    def _move(self, images: Tensor) -> Tensor:
-        count, _, height, width = images.shape
-        mirrored = torch.rand(count) < self.flip
-        if self.min_area == 1 and not self.shift:
-            return torch.where(mirrored.to(images.device).view(-1, 1, 1, 1), images.flip(3), images)
-        area = _uniform(self.min_area, 1, count)
-        # A crop can be only as oblong as still fits in the photo.
-        stretch = (_uniform(-1, 1, count) * (-area.log()).clamp(max=math.log(4 / 3))).exp()
-        extent = torch.stack([area * stretch, area / stretch], 1).sqrt()
-        sides = torch.tensor([width, height])
-        # Whole pixels, so that a translation does not blur.
-        offset = (_uniform(-self.shift, self.shift, count, 2) * sides).round() * 2 / sides
-        centre = _uniform(-1, 1, count, 2) * (1 - extent) + offset
+    def _windows(self, mirrored: Tensor, sides: Tensor) -> tuple[Tensor, Tensor]:
+        """Half the extent and the centre of each crop, across and down, where the photo spans -1 to 1."""
+        count = len(mirrored)
+        extent, centre = torch.ones(count, 2), torch.zeros(count, 2)
+        if self.min_area < 1 or self.shift:
+            area = _uniform(self.min_area, 1, count)
+            # A crop can be only as oblong as still fits in the photo.
+            stretch = (_uniform(-1, 1, count) * (-area.log()).clamp(max=math.log(4 / 3))).exp()
+            extent = torch.stack([area * stretch, area / stretch], 1).sqrt()
+            # Whole pixels, so that a translation does not blur.
+            offset = (_uniform(-self.shift, self.shift, count, 2) * sides).round() * 2 / sides
+            centre = _uniform(-1, 1, count, 2) * (1 - extent) + offset
         extent[:, 0] *= 1 - 2 * mirrored
-        placement = torch.stack([extent, centre]).to(images.device)
-        across, down = (
-            torch.linspace(1 / side - 1, 1 - 1 / side, side, device=images.device) * placement[0, :, axis, None]
-            + placement[1, :, axis, None]
-            for axis, side in enumerate((width, height))
-        )
-        grid = torch.stack(torch.broadcast_tensors(across[:, None, :], down[:, :, None]), 3)
-        return F.grid_sample(images, grid, padding_mode="reflection", align_corners=False)
+        return extent, centre
 
-    def _recolour(self, images: Tensor) -> Tensor:
-        count = len(images)
+    def _colours(self, count: int) -> list[Tensor]:
+        """For each photo a 3 x 3 matrix, and what to add for each unit of a channel's mean."""
         jittered = torch.rand(count) < self.jitter
         brightness, contrast, saturation = 1 + _uniform(-0.4, 0.4, 3, count) * jittered
         hue = 2 * math.pi * _uniform(-0.1, 0.1, count) * jittered
@@ -73,22 +76,57 @@ class Views:
         in_yiq[:, 2, 1] = saturation * hue.sin()
         in_yiq[:, 1, 2] = -in_yiq[:, 2, 1]
         matrix = (brightness * contrast).view(-1, 1, 1) * (_FROM_YIQ @ in_yiq @ _TO_YIQ)
-        # Contrast pivots on the photo's mean luma.
-        pivot = ((brightness * (1 - contrast))[:, None] * _LUMA).to(images.device)
-        flat = images.flatten(2)
-        offset = (flat.mean(2) * pivot).sum(1).view(-1, 1, 1)
-        return torch.baddbmm(offset, matrix.to(images.device), flat).clamp_(0, 1).view(images.shape)
+        return [matrix, (brightness * (1 - contrast))[:, None] * _LUMA]  # contrast pivots on the mean luma
 
-    def _blur(self, images: Tensor) -> Tensor:
-        count, channels, height, width = images.shape
-        sigma = _uniform(0.1, 2, count) * max(height, width) / 224
+    def _blur_taps(self, count: int, side: int) -> Tensor:
+        sigma = _uniform(0.1, 2, count) * side / 224
         sigma = torch.where(torch.rand(count) < self.blur, sigma, 1e-3)
-        radius = math.ceil(5 * max(height, width) / 224)
+        radius = math.ceil(5 * side / 224)
         taps = (-0.5 * (torch.arange(-radius, radius + 1) / sigma[:, None]) ** 2).softmax(1)
-        taps = taps.repeat_interleave(channels, 0).to(images.device)
-        planes = F.pad(images.reshape(1, -1, height, width), (radius,) * 4, mode="replicate")
-        planes = F.conv2d(planes, taps[:, None, None, :], groups=len(taps))
-        return F.conv2d(planes, taps[:, None, :, None], groups=len(taps)).reshape(images.shape)
+        return F.hardshrink(taps, 1e-12)  # a CPU is slow on numbers that are nearly too small for a float
+
+
+def _render(images: Tensor, views: Tensor, moves: list[Tensor], colours: list[Tensor], blur: list[Tensor]) -> None:
+    count, _, height, width = images.shape
+    rows = _mixed(images.permute(0, 2, 3, 1).flatten(2), *moves[:2])
+    columns = _mixed(rows.mT.reshape(count, width, -1), *moves[2:])
+    if colours:
+        (matrix, pivot), means = colours, columns.mean(1).view(count, 3, height).mean(2)
+        channels = torch.arange(3, device=images.device)
+        columns = _mixed(columns.view(-1, 3, height), channels, matrix.repeat_interleave(width, 0)).view_as(columns)
+        columns.add_((means * pivot).sum(1).view(-1, 1, 1)).clamp_(0, 1)
+    rows = _blurred(_blurred(columns, *blur).view(count, -1, height).mT, *blur)
+    views.permute(0, 2, 3, 1).flatten(2).copy_(rows)
+
+
+def _mixed(lines: Tensor, sources: Tensor, weights: Tensor) -> Tensor:
+    """Each of (groups, lines, values) as a sum of its group's lines; the others broadcast to (groups, lines, terms)."""
+    groups, count, _ = lines.shape
+    starts = torch.arange(0, groups * count, count, dtype=torch.int32, device=lines.device).view(-1, 1, 1)
+    sources, weights = (part.flatten(0, 1) for part in torch.broadcast_tensors(starts + sources.int(), weights))
+    table = lines.contiguous().flatten(0, 1)
+    return F.embedding_bag(sources, table, per_sample_weights=weights, mode="sum").view(lines.shape)
+
+
+def _resampling(extent: Tensor, centre: Tensor, side: int) -> tuple[Tensor, Tensor]:
+    """Linear interpolation along one axis, with the photo mirrored at its edges."""
+    places = torch.linspace(1 / side - 1, 1 - 1 / side, side) * extent[:, None] + centre[:, None]
+    places = ((2 - (places.abs() - 1).abs() * 2) * places.sign() * side / 4 + (side - 1) / 2).clamp(0, side - 1)
+    before = places.floor()
+    beyond = places - before
+    return torch.stack([before, (before + 1).clamp(max=side - 1)], 2), torch.stack([1 - beyond, beyond], 2)
+
+
+def _blurred(lines: Tensor, taps: Tensor | None = None) -> Tensor:
+    if taps is None:
+        return lines
+    count, radius = lines.shape[1], taps.shape[1] // 2
+    near = torch.arange(-radius, count + radius, device=lines.device).unfold(0, 2 * radius + 1, 1)
+    return _mixed(lines, near.clamp(0, count - 1), taps[:, None])
+
+
+def _beside(images: Tensor, draws: Tensor) -> Tensor:
+    return draws if draws.device == images.device else to_device(draws)
 
 
 POLICIES = {
@@ -114,7 +152,7 @@ def quarter_turns(images: Tensor) -> tuple[Tensor, Tensor]:
     side = min(height, width)
     top, left = (height - side) // 2, (width - side) // 2
     squares = images[:, :, top : top + side, left : left + side]
-    turns = torch.randint(4, (count,)).to(images.device)
+    turns = _beside(images, torch.randint(4, (count,)))
     every_turn = torch.stack([squares.rot90(quarters, (2, 3)) for quarters in range(4)])
     turned = every_turn[turns, torch.arange(count, device=images.device)]
     return turned.contiguous(memory_format=torch.channels_last), turns

@@ -1,8 +1,7 @@
 """Photos on a page, and the widgets that browse them. A widget never decides what is stored."""
 
-import io
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import ipywidgets as widgets
 import matplotlib.pyplot as plt
@@ -10,12 +9,13 @@ import numpy as np
 import pandas as pd
 from IPython.display import display
 from matplotlib.figure import Figure
-from PIL import Image
 
 from ttt_utils.data.dataset import Dataset
+from ttt_utils.data.decoding import as_jpeg
 from ttt_utils.display.style import WIDTH
 
 PAGE = 12
+Cards = list[tuple[np.ndarray, str]]
 
 
 def sheet(pixels: Sequence[np.ndarray] | np.ndarray, titles: Sequence[str], columns: int = 6) -> Figure:
@@ -36,32 +36,39 @@ def rows_sheet(data: Dataset, rows: pd.DataFrame, title: Callable[[pd.Series], s
     return sheet(data.pixels.array[rows.index], [title(row) for _, row in rows.iterrows()])
 
 
-def browser(data: Dataset, groups: Mapping[str, pd.DataFrame], title: Callable[[pd.Series], str]) -> widgets.VBox:
-    """Pages of photos, with a menu of `groups` of catalog rows."""
-    menu, page = (
-        widgets.Dropdown(options=list(groups), description="Show"),
-        widgets.IntSlider(1, 1, 1, description="Page"),
+def viewer(
+    options: Iterable[str], slider: str, pages: Callable[[str], int], page: Callable[[str, int], Cards]
+) -> widgets.VBox:
+    """A menu and a slider over captioned pictures: `page` gives those of an option, for each of its `pages` from 0."""
+    menu, number = (
+        widgets.Dropdown(options=list(options), description="Show"),
+        widgets.IntSlider(1, 1, 1, description=slider),
     )
     cards = [widgets.VBox([widgets.Image(format="jpeg", width=220), widgets.Label()]) for _ in range(PAGE)]
 
     def refresh(_: object = None) -> None:
-        rows = groups[menu.value]
-        page.max = max(1, math.ceil(len(rows) / PAGE))
-        shown = list(rows.iloc[(page.value - 1) * PAGE :].head(PAGE).iterrows())
+        number.max = max(1, pages(menu.value))
+        shown = page(menu.value, number.value - 1)
         for position, card in enumerate(cards):
             card.layout.display = None if position < len(shown) else "none"
-        for card, (photo, row) in zip(cards, shown, strict=False):
-            content = io.BytesIO()
-            Image.fromarray(data.pixels.array[photo]).save(content, "jpeg", quality=90)
-            card.children[0].value, card.children[1].value = (
-                content.getvalue(),
-                title(row).replace("\n", ", "),
-            )
+        for card, (picture, caption) in zip(cards, shown, strict=False):
+            card.children[0].value, card.children[1].value = as_jpeg(picture), caption.replace("\n", ", ")
 
     menu.observe(refresh, "value")
-    page.observe(refresh, "value")
+    number.observe(refresh, "value")
     refresh()
-    return widgets.VBox([widgets.HBox([menu, page]), widgets.Box(cards, layout={"flex_flow": "row wrap"})])
+    return widgets.VBox([widgets.HBox([menu, number]), widgets.Box(cards, layout={"flex_flow": "row wrap"})])
+
+
+def browser(data: Dataset, groups: Mapping[str, pd.DataFrame], title: Callable[[pd.Series], str]) -> widgets.VBox:
+    """Pages of photos, with a menu of `groups` of catalog rows."""
+
+    def page(group: str, number: int) -> Cards:
+        return [
+            (data.pixels.array[photo], title(row)) for photo, row in groups[group][number * PAGE :][:PAGE].iterrows()
+        ]
+
+    return viewer(groups, "Page", lambda group: math.ceil(len(groups[group]) / PAGE), page)
 
 
 def browse(data: Dataset, groups: Mapping[str, pd.DataFrame], title: Callable[[pd.Series], str]) -> None:

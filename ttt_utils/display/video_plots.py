@@ -1,6 +1,5 @@
 """Masks over frames, as a film strip and behind a slider, and the curves of the tracking experiments."""
 
-import io
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,9 +8,8 @@ import ipywidgets as widgets
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from PIL import Image
 
-from ttt_utils.display.photo_plots import sheet
+from ttt_utils.display.photo_plots import Cards, sheet, viewer
 from ttt_utils.display.style import panels
 from ttt_utils.video.clips import Video
 from ttt_utils.video.masks import PALETTE, read_mask
@@ -39,22 +37,11 @@ def film_strip(rows: Mapping[str, Tracked], photos: bool, columns: int = 5) -> F
 
 def player(videos: Mapping[str, Mapping[str, Tracked]]) -> widgets.VBox:
     """A menu of videos and a frame slider, over one picture per run."""
-    menu, slider = widgets.Dropdown(options=list(videos), description="Video"), widgets.IntSlider(description="Frame")
-    names = list(next(iter(videos.values())))
-    cards = [widgets.VBox([widgets.Image(format="jpeg", width=320), widgets.Label(name)]) for name in names]
 
-    def refresh(_: object = None) -> None:
-        runs = videos[menu.value]
-        slider.max = len(runs[names[0]][0]) - 1
-        for card, name in zip(cards, names, strict=True):
-            content = io.BytesIO()
-            Image.fromarray(overlay(runs[name], slider.value)).save(content, "jpeg", quality=90)
-            card.children[0].value = content.getvalue()
+    def page(video: str, frame: int) -> Cards:
+        return [(overlay(tracked, frame), name) for name, tracked in videos[video].items()]
 
-    menu.observe(refresh, "value")
-    slider.observe(refresh, "value")
-    refresh()
-    return widgets.VBox([widgets.HBox([menu, slider]), widgets.Box(cards, layout={"flex_flow": "row wrap"})])
+    return viewer(videos, "Frame", lambda video: len(next(iter(videos[video].values()))[0]), page)
 
 
 def losses(histories: Mapping[str, Sequence[Mapping[str, Any]]]) -> Figure:

@@ -1,25 +1,24 @@
 """Running one method on one stream. No test label reaches this file."""
 
 import dataclasses
-import json
 import math
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from safetensors import safe_open
 from safetensors.torch import load_file
 from torch import Tensor
 
+from ttt_utils.cache import computed
 from ttt_utils.data.dataset import Dataset
 from ttt_utils.data.photos import Photos
-from ttt_utils.device import hardware, seeded
+from ttt_utils.device import device, hardware, seeded
 from ttt_utils.errors import StudyError
 from ttt_utils.fingerprint import fingerprint
 from ttt_utils.methods import Method, State
-from ttt_utils.models.checkpoint import Checkpoint, save_tensors
+from ttt_utils.methods.base import Log
+from ttt_utils.models.checkpoint import Checkpoint, read_details, save_tensors
 from ttt_utils.models.inference import infer
 from ttt_utils.progress import progress
 
@@ -33,7 +32,13 @@ class StreamResult:
     snapshots: dict[int, Tensor]  # the predicted classes after so many steps
     features: Tensor  # of the first scored photos, after adaptation; empty unless watched
     seconds: float
-    watch: int
+
+    @staticmethod
+    def load(file: Path) -> "StreamResult":
+        tensors, details = load_file(file), read_details(file)
+        probabilities, features = tensors.pop("probabilities"), tensors.pop("features")
+        snapshots = {step: tensors[str(step)] for step in sorted(map(int, tensors))}
+        return StreamResult(probabilities, details["logs"], snapshots, features, details["seconds"])
 
 
 def prepare(data: Dataset, checkpoint: Checkpoint, method: Method) -> Path | None:
@@ -44,36 +49,52 @@ def prepare(data: Dataset, checkpoint: Checkpoint, method: Method) -> Path | Non
     settings = dataclasses.asdict(method) if names is None else {name: getattr(method, name) for name in names}
     source = data.source()
     key = fingerprint(prepare, type(method), settings, checkpoint, source, hardware())
-    path = data.cache / "prepared" / f"{key}.safetensors"
-    if not path.exists():
+
+    def write(file: Path) -> None:
         model = checkpoint.load()
         with seeded("prepare", checkpoint.seed):
-            save_tensors(path, method.prepare(model, source), {"method": method.name})
-    return path
+            save_tensors(file, method.prepare(model, source), method=method.name)
+
+    return computed(data.cache / "prepared" / f"{key}.safetensors", write)
 
 
-def adapt_stream(
-    method: Method, new_state: Callable[[], State], seen: Photos, scored: Photos, seed: int, watch: int = 0
-) -> StreamResult:
-    """Adapt on `seen` and predict `scored`; with `watch`, also predict every so many steps."""
-    state, logs, snapshots = new_state(), [], {}
+class Logs(list[Log]):
+    """Each step's losses, left on the device: reading one back would make a GPU finish before it gets more work."""
+
+    def diverged_with(self, log: Log) -> bool:
+        self.append({name: value.detach() if isinstance(value, Tensor) else value for name, value in log.items()})
+        return len(self) % (1 if device().type == "cpu" else 50) == 0 and not _is_finite(self[-1])
+
+    def read(self) -> tuple[list[dict[str, float]], int]:
+        """Up to the first that is not finite, and how many come before that one."""
+        good = next((place for place, log in enumerate(self) if not _is_finite(log)), len(self))
+        return [{name: float(value) for name, value in log.items()} for log in self[: good + 1]], good
+
+
+def _is_finite(log: Log) -> bool:
+    return all(map(math.isfinite, log.values()))
+
+
+def adapt_stream(method: Method, state: State, seen: Photos, scored: Photos, seed: int, watch: int, file: Path) -> None:
+    """Adapt on `seen` and predict `scored`; with `watch`, also predict every so many steps. Stores a `StreamResult`."""
+    logs, snapshots = Logs(), {}
     started, watching = time.perf_counter(), 0.0
     with seeded("adapt", seed):
         for step, log in enumerate(progress(method.adapt(state, seen), f"Adapting ({method.name})"), start=1):
-            logs.append({name: value.item() if isinstance(value, Tensor) else value for name, value in log.items()})
-            if not all(map(math.isfinite, logs[-1].values())):
+            if logs.diverged_with(log):
                 break
             if watch and step % watch == 0:
                 paused = time.perf_counter()
                 if (so_far := _predict(method, state, scored, seed)).isfinite().all():
-                    snapshots[step] = so_far.argmax(1)
+                    snapshots[str(step)] = so_far.argmax(1)
                 watching += time.perf_counter() - paused
     probabilities = _predict(method, state, scored, seed)
     seconds = time.perf_counter() - started - watching + state.shared.seconds_per_photo * len(scored)
-    if not (probabilities.isfinite().all() and all(map(math.isfinite, logs[-1].values() if logs else ()))):
+    trace, good = logs.read()
+    if good < len(logs) or not probabilities.isfinite().all():
         probabilities = torch.full_like(probabilities, torch.nan)
-    features = infer(state.model, scored[:FEATURES_KEPT]).features if watch else torch.empty(0)
-    return StreamResult(probabilities, logs, snapshots, features, seconds, watch)
+    features = infer(state.model, scored[:FEATURES_KEPT]).features if watch else torch.empty(0, 0)
+    save_tensors(file, {"probabilities": probabilities, "features": features, **snapshots}, logs=trace, seconds=seconds)
 
 
 def _predict(method: Method, state: State, photos: Photos, seed: int) -> Tensor:
@@ -86,20 +107,3 @@ def _predict(method: Method, state: State, photos: Photos, seed: int) -> Tensor:
             "probabilities per photo."
         )
     return probabilities
-
-
-def stored_result(path: Path, watch: int, compute: Callable[[], StreamResult]) -> StreamResult:
-    """Watching changes no prediction, so a watched result also serves a caller who does not watch."""
-    if path.exists():
-        with safe_open(path, "pt") as file:
-            details = json.loads(file.metadata()["ttt_utils"])
-        if watch in (0, details["watch"]):
-            tensors = load_file(path)
-            probabilities, features = tensors.pop("probabilities"), tensors.pop("features")
-            snapshots = {step: tensors[str(step)] for step in sorted(map(int, tensors))} if watch else {}
-            return StreamResult(probabilities, details["logs"], snapshots, features, details["seconds"], watch)
-    result = compute()
-    tensors = {str(step): classes for step, classes in result.snapshots.items()}
-    tensors |= {"probabilities": result.probabilities, "features": result.features}
-    save_tensors(path, tensors, {"logs": result.logs, "seconds": result.seconds, "watch": watch})
-    return result

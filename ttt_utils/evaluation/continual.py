@@ -1,6 +1,5 @@
 """The continual protocol: one model meets segment after segment, and is never told where one ends."""
 
-import json
 import math
 import time
 from collections.abc import Sequence
@@ -10,21 +9,21 @@ from typing import Any
 
 import pandas as pd
 import torch
-from safetensors import safe_open
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from ttt_utils.cache import computed
 from ttt_utils.data.dataset import Dataset
 from ttt_utils.data.photos import Photos
 from ttt_utils.device import hardware, seeded
 from ttt_utils.errors import StudyError
-from ttt_utils.evaluation.adaptation import prepare
+from ttt_utils.evaluation.adaptation import Logs, prepare
 from ttt_utils.evaluation.evaluate import Evaluation, predictions_table
 from ttt_utils.evaluation.segments import Segment
 from ttt_utils.files import atomic
 from ttt_utils.fingerprint import fingerprint
 from ttt_utils.methods import Method, OnlineMethod, Source, State
-from ttt_utils.models.checkpoint import Checkpoint, save_tensors
+from ttt_utils.models.checkpoint import Checkpoint, read_details, save_tensors
 from ttt_utils.models.inference import infer
 from ttt_utils.progress import progress
 
@@ -68,12 +67,12 @@ def continual(
     probed = list(probe.photos.batches(online.batch_size)) if probe else []
     identities = [segment.photos.identity for segment in (*segments, probe) if segment]
     key = fingerprint(_run, Photos, online, checkpoint, prepared, identities, len(segments), passes, hardware())
-    path = data.cache / "streams" / f"{key}.safetensors"
-    if not path.exists():
-        _run(online, State(checkpoint.load(), prepared), stream, probed, passes, checkpoint.seed, path)
-    with safe_open(path, "pt") as file:
-        details = json.loads(file.metadata()["ttt_utils"])
-    stored, logs = load_file(path), pd.DataFrame(details["logs"])
+    path = computed(
+        data.cache / "streams" / f"{key}.safetensors",
+        lambda file: _run(online, State(checkpoint.load(), prepared), stream, probed, passes, checkpoint.seed, file),
+    )
+    stored, details = load_file(path), read_details(path)
+    logs = pd.DataFrame(details["logs"]).drop(columns="zero").astype({"pass": int, "step": int})
 
     def evaluation(parts: Sequence[Segment], probabilities: Tensor, **changes: Any) -> Evaluation:
         rows = pd.concat([part.rows.assign(segment=part.name) for part in parts], ignore_index=True)
@@ -106,29 +105,32 @@ def _run(
         done = _restore(state, unfinished)
     else:
         done = {"stream": [], "probe": [probed()], "logs": [], "seconds": 0.0}
-    saved = time.perf_counter()
-    for step in progress(range(len(done["logs"]), passes * len(stream)), f"Adapting continually ({method.name})"):
+    logs, saved = Logs(done["logs"]), time.perf_counter()
+    for step in progress(range(len(logs), passes * len(stream)), f"Adapting continually ({method.name})"):
         started = time.perf_counter()
         with seeded("step", seed, step):  # so that a resumed run draws the same numbers
             answers, log = method.step(state, stream[step % len(stream)])
-        losses = {name: value.item() if isinstance(value, Tensor) else float(value) for name, value in log.items()}
-        done["logs"].append({"pass": step // len(stream) + 1, "step": step + 1, **losses})
-        if not (all(map(math.isfinite, losses.values())) and answers.isfinite().all()):
+        done["stream"].append(answers.detach().float())
+        # The zero is NaN if any answer is.
+        if logs.diverged_with({"pass": step // len(stream) + 1, "step": step + 1, **log, "zero": 0 * answers.sum()}):
             break
-        done["stream"].append(answers.detach().float().cpu())
         done["seconds"] += time.perf_counter() - started
         if (step + 1) % len(stream) == 0:
             done["probe"].append(probed())
         if time.perf_counter() - saved >= SECONDS_BETWEEN_SAVES:
-            _save(state, done, unfinished)
+            _save(state, done | {"logs": list(logs)}, unfinished)
             saved = time.perf_counter()
+    trace, good = logs.read()
+    done |= {
+        "stream": [answers.cpu() for answers in done["stream"][:good]],
+        "probe": done["probe"][: 1 + good // len(stream)],
+    }
     tensors = {}
     for name, shape in (("stream", (passes, sum(map(len, stream)))), ("probe", (passes + 1, sum(map(len, probe))))):
         reached = torch.cat([torch.empty(0, classes), *done[name]])
         after_divergence = torch.full((math.prod(shape) - len(reached), classes), torch.nan)
         tensors[name] = torch.cat([reached, after_divergence]).view(*shape, classes)
-    save_tensors(path, tensors, {"logs": done["logs"], "seconds": done["seconds"]})
-    unfinished.unlink(missing_ok=True)
+    save_tensors(path, tensors, logs=trace, seconds=done["seconds"])
 
 
 def _save(state: State, done: dict[str, Any], path: Path) -> None:

@@ -1,28 +1,29 @@
 """The evaluator: it owns the labels, the order, the resets and the seeds."""
 
-import copy
+import shutil
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 from safetensors.torch import load_file
 
+from ttt_utils.cache import computed, stored
+from ttt_utils.cluster import each
 from ttt_utils.data.dataset import Dataset
 from ttt_utils.data.photos import Photos
 from ttt_utils.device import hardware
 from ttt_utils.errors import StudyError
-from ttt_utils.evaluation.adaptation import StreamResult, adapt_stream, prepare, stored_result
+from ttt_utils.evaluation.adaptation import StreamResult, adapt_stream, prepare
 from ttt_utils.evaluation.protocols import POOLED, Protocol, Stream
 from ttt_utils.fingerprint import fingerprint
 from ttt_utils.methods import Method, State
-from ttt_utils.methods.view_rules import ViewRule
 from ttt_utils.metrics import scores
 from ttt_utils.models.checkpoint import Checkpoint
-from ttt_utils.models.shared_pass import SharedPass, shared_pass
-from ttt_utils.progress import progress
+from ttt_utils.models.shared_pass import SharedPass
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,50 +85,33 @@ def evaluate(
         raise StudyError(f"{checkpoint.path} has other classes or another photo size than this data. Train on it anew.")
     prepared_file = prepared_file or prepare(data, checkpoint, method)
     prepared = load_file(prepared_file) if prepared_file else {}
-    # Loaded only if some stream is not in the cache.
-    model, shared = (
-        cache(checkpoint.load),
-        cache(partial(source_pass, checkpoint, method, data.photos(rows), data.cache)),
-    )
+    shared = cache(partial(method.source_pass, checkpoint, data.photos(rows), data.cache))  # if a stream needs it
+    common = fingerprint(adapt_stream, Photos, method, checkpoint, prepared, seed, hardware())
 
-    def new_state() -> State:
-        return State(*copy.deepcopy((model(), prepared)), shared() if method.shares_pass else SharedPass.empty())
-
-    common = fingerprint(adapt_stream, shared_pass, Photos, method, checkpoint, prepared, seed, hardware())
-    streams, parts = (POOLED if method.episodic else protocol).streams(rows, seed), []
-    for stream in progress(streams, f"{method.name}, {protocol.name}, {split}"):
+    def run(stream: Stream) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame, float]:
         seen, scored = data.photos(stream.seen), data.photos(stream.scored)
-        path = data.cache / "streams" / f"{fingerprint(common, seen.identity, scored.identity)}.safetensors"
-        result = stored_result(path, watch, partial(adapt_stream, method, new_state, seen, scored, seed, watch))
+        plain = data.cache / "streams" / f"{fingerprint(common, seen.identity, scored.identity)}.safetensors"
+        path = plain.with_stem(f"{plain.stem}-{watch}") if watch else plain
+        if not path.exists():
+            computed(path, partial(_adapt, method, checkpoint, prepared_file, shared(), seen, scored, seed, watch))
+            stored(plain, partial(shutil.copyfile, path))  # watching changes no prediction
+        result = StreamResult.load(path)
+        if not watch:
+            result = replace(result, snapshots={}, features=result.features[:0])
         features = pd.DataFrame(result.features.numpy(), stream.scored.index[: len(result.features)])
-        parts.append(
-            (
-                _predictions(stream, result),
-                _trace(stream, result),
-                features if watch else features[:0],
-                result.seconds,
-            )
-        )
-    predictions, traces, features_by_stream, seconds = zip(*parts, strict=True)
-    return Evaluation(
-        checkpoint.name,
-        method,
-        protocol.name,
-        data.shift,
-        split,
-        seed,
-        int(prepared.get("labels_used", 0)),
-        pd.concat(predictions).loc[rows.index],
-        pd.concat(traces, ignore_index=True),
-        sum(seconds),
-        pd.concat(features_by_stream),
+        return _predictions(stream, result, watch), _trace(stream, result), features, result.seconds
+
+    streams = (POOLED if method.episodic else protocol).streams(rows, seed)
+    predictions, traces, features, seconds = zip(
+        *each(run, streams, f"{method.name}, {protocol.name}, {split}"), strict=True
     )
+    names = checkpoint.name, method, protocol.name, data.shift, split, seed, int(prepared.get("labels_used", 0))
+    trace = pd.concat(traces, ignore_index=True)
+    return Evaluation(*names, pd.concat(predictions).loc[rows.index], trace, sum(seconds), pd.concat(features))
 
 
-def source_pass(checkpoint: Checkpoint, method: Method, photos: Photos, cache: Path) -> SharedPass:
-    if isinstance(method, ViewRule):
-        return method.view_pass(checkpoint.load(), photos)
-    return shared_pass(checkpoint, photos, cache)
+def _adapt(method: Method, checkpoint: Checkpoint, prepared: Path | None, shared: SharedPass, *stream: Any) -> None:
+    adapt_stream(method, State(checkpoint.load(), load_file(prepared) if prepared else {}, shared), *stream)
 
 
 def predictions_table(rows: pd.DataFrame, probabilities: torch.Tensor) -> pd.DataFrame:
@@ -142,9 +126,9 @@ def predictions_table(rows: pd.DataFrame, probabilities: torch.Tensor) -> pd.Dat
     return table.assign(prediction=table["prediction"].mask(table["confidence"].isna()))
 
 
-def _predictions(stream: Stream, result: StreamResult) -> pd.DataFrame:
+def _predictions(stream: Stream, result: StreamResult, watch: int) -> pd.DataFrame:
     table, classes = predictions_table(stream.scored, result.probabilities), result.probabilities.argmax(1)
-    if result.watch:
+    if watch:
         labels = torch.tensor(table["label"].to_numpy())
         best = max([*result.snapshots.values(), classes], key=lambda iterate: int((iterate == labels).sum()))
         table["oracle"] = pd.Series(best.numpy(), table.index, "Int64").mask(table["prediction"].isna())

@@ -15,6 +15,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ttt_utils.cache import stored
 from ttt_utils.fingerprint import fingerprint
 from ttt_utils.methods.alignment import distances, moments
 from ttt_utils.methods.base import descend
@@ -48,9 +49,7 @@ class Moons:
 def two_moons(seeds: int, steps: int, cache: Path) -> Moons:
     """Seeds from 0, and then the published one."""
     path = cache / "tables" / f"{fingerprint(_run, seeds, steps)}.safetensors"
-    if not path.exists():
-        save_tensors(path, _run([*range(seeds), PUBLISHED_SEED], steps), {})
-    return Moons(load_file(path))
+    return Moons(load_file(stored(path, lambda file: save_tensors(file, _run([*range(seeds), PUBLISHED_SEED], steps)))))
 
 
 def _draw(seed: int) -> tuple[Tensor, ...]:

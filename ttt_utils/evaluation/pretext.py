@@ -4,11 +4,11 @@ import pandas as pd
 import torch
 from torch.nn import functional as F
 
+from ttt_utils.cache import cached_table
 from ttt_utils.data.dataset import Dataset
 from ttt_utils.data.photos import Labelled
 from ttt_utils.data.views import quarter_turns
 from ttt_utils.device import hardware, seeded
-from ttt_utils.files import cached_table
 from ttt_utils.fingerprint import fingerprint
 from ttt_utils.models.checkpoint import Checkpoint
 from ttt_utils.models.network import Network

@@ -1,6 +1,6 @@
 """The segments of a stream that never resets: corruptions in turn, or cameras in turn."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,6 +10,7 @@ import pandas as pd
 from ttt_utils.data.corruptions import with_pixels
 from ttt_utils.data.dataset import Dataset
 from ttt_utils.data.photos import Photos
+from ttt_utils.data.pixels import in_threads
 from ttt_utils.evaluation.protocols import Protocol
 from ttt_utils.fingerprint import fingerprint
 
@@ -27,14 +28,14 @@ def noisy(data: Dataset, split: str, variance: float) -> Dataset:
         return data
     photos = data.photos(data.split(split))
     key = fingerprint(_with_noise, photos, variance)
-    return with_pixels(data, split, f"noise {variance:g}", key, partial(_with_noise, photos, variance))
+    draw = partial(in_threads, partial(_with_noise, photos, variance))
+    return with_pixels(data, split, f"noise {variance:g}", key, draw)
 
 
-def _with_noise(photos: Photos, variance: float) -> Iterator[np.ndarray]:
-    for row in photos.ids:
-        photo = photos.pixels.array[row]
-        noise = np.random.default_rng(photos.pixels.digests[row]).standard_normal(photo.shape, np.float32)
-        yield (photo + 255 * variance**0.5 * noise).clip(0, 255).round().astype(np.uint8)
+def _with_noise(photos: Photos, variance: float, position: int) -> np.ndarray:
+    photo, digest = (rows[photos.ids[position]] for rows in (photos.pixels.array, photos.pixels.digests))
+    noise = np.random.default_rng(digest).standard_normal(photo.shape, np.float32)
+    return (photo + 255 * variance**0.5 * noise).clip(0, 255).round().astype(np.uint8)
 
 
 def cameras_in_turn(data: Dataset, split: str, variance: float = 0, seed: int = 0) -> list[Segment]:

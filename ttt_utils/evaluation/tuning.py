@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ttt_utils.cluster import each
 from ttt_utils.data.dataset import Dataset
 from ttt_utils.evaluation.evaluate import Evaluation, evaluate
 from ttt_utils.evaluation.protocols import Protocol
@@ -57,10 +58,11 @@ def best_of(
     method: Method, grid: Mapping[str, Sequence[Any]], protocol: str, validate: Callable[[Method], Sequence[Evaluation]]
 ) -> Tuning:
     settings = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
-    rows = []
-    for setting in settings:
+
+    def scored(setting: dict[str, Any]) -> dict[Any, Any]:
         scores = [run.scores for run in validate(replace(method, **setting))]
-        rows.append(setting | pd.DataFrame(scores).mean(skipna=False).to_dict())
-    candidates = pd.DataFrame(rows)
+        return setting | pd.DataFrame(scores).mean(skipna=False).to_dict()
+
+    candidates = pd.DataFrame(each(scored, settings, f"Tuning {method.name}"))
     winner = int(np.argmax(candidates["macro_f1"].fillna(-1)))
     return Tuning(replace(method, **settings[winner]), protocol, grid, candidates)

@@ -2,13 +2,12 @@
 
 import base64
 import html
-import io
 from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
-from PIL import Image
 
+from ttt_utils.data.decoding import as_jpeg
 from ttt_utils.data.folders import OK
 from ttt_utils.data.pixels import Pixels
 from ttt_utils.methods.timeline import empty_class
@@ -55,10 +54,9 @@ def to_review(table: pd.DataFrame) -> dict[str, pd.DataFrame]:
 
 def contact_sheet(table: pd.DataFrame, pixels: Pixels) -> str:
     def card(row: Any) -> str:
-        Image.fromarray(pixels.array[row.Index]).save(picture := io.BytesIO(), "jpeg", quality=85)
         was = f" (unadapted: {row.unadapted_prediction})" if row.prediction != row.unadapted_prediction else ""
         answer, path = html.escape(f"{row.prediction}, {row.confidence:.0%}{was}"), html.escape(row.path)
-        source = f"data:image/jpeg;base64,{base64.b64encode(picture.getvalue()).decode()}"
+        source = f"data:image/jpeg;base64,{base64.b64encode(as_jpeg(pixels.array[row.Index])).decode()}"
         return f'<figure><img src="{source}" alt=""><figcaption><b>{answer}</b><br>{path}</figcaption></figure>'
 
     sections = [

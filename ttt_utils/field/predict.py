@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import pandas as pd
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError
 
 from ttt_utils.data.survey import UNLABELLED, check_apart, survey
 from ttt_utils.data.tables import read_table, read_text
@@ -16,6 +16,7 @@ from ttt_utils.field.predictor import choose, open_models
 from ttt_utils.files import atomic, write_csv, write_json
 from ttt_utils.methods import OnlineMethod, State
 from ttt_utils.metrics import scores
+from ttt_utils.models.checkpoint import read_details
 from ttt_utils.models.foreign import foreign
 
 COLUMNS = ["path", "camera", "time", "prediction", "confidence", "unadapted_prediction", "status"]
@@ -109,9 +110,8 @@ def _is_ours(model: Path) -> bool:
     if model.suffix != ".safetensors" or model.is_dir():
         return model.is_dir()
     try:
-        with safe_open(model, "pt") as file:
-            return "ttt_utils" in (file.metadata() or {})
-    except (OSError, SafetensorError):
+        return bool(read_details(model))
+    except (OSError, SafetensorError, KeyError):
         return False
 
 

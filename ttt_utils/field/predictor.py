@@ -1,7 +1,6 @@
 """What `predict` runs: a method with its model, what it prepared and its calibration, from a run's manifest."""
 
 import dataclasses
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,10 +9,11 @@ from typing import Any
 from ttt_utils.errors import StudyError, unknown
 from ttt_utils.evaluation.intervals import Interval
 from ttt_utils.field.calibration import Calibration
+from ttt_utils.files import read_json
 from ttt_utils.fingerprint import fingerprint
 from ttt_utils.methods import METHODS, Method, Source
 from ttt_utils.methods.own import is_own, method_names
-from ttt_utils.models.checkpoint import FORMAT_VERSION, Checkpoint
+from ttt_utils.models.checkpoint import Checkpoint
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,10 @@ def recommended(offers: Mapping[str, Mapping[str, Any]]) -> tuple[str, str]:
 def open_models(models: Path) -> tuple[Checkpoint, dict[str, Any]]:
     """The source model of a run's models folder, or one checkpoint; and the methods on offer with it."""
     folder = models / "models" if (models / "models").is_dir() else models if models.is_dir() else models.parent
-    manifest = _manifest(folder) if models.is_dir() or (folder / "manifest.json").exists() else {}
+    file = folder / "manifest.json"
+    manifest = (
+        read_json(file, "Name a run's models folder, or a checkpoint.") if models.is_dir() or file.exists() else {}
+    )
     offers = manifest.get("offers", {})
     if not models.is_dir():
         return Checkpoint(models), offers if offers.get("source", {}).get("model") == models.name else {}
@@ -57,18 +60,6 @@ def open_models(models: Path) -> tuple[Checkpoint, dict[str, Any]]:
             if entry.get("recipe", {}).get("task") == task and entry["seed"] == 0:
                 return Checkpoint(folder / name), {}
     raise StudyError(f"{folder} lists no trained classifier. Run notebook 12 into its run, or name a checkpoint.")
-
-
-def _manifest(folder: Path) -> dict[str, Any]:
-    try:
-        manifest = json.loads((folder / "manifest.json").read_bytes())
-    except (OSError, ValueError):
-        raise StudyError(
-            f"{folder} has no readable manifest.json. Name a run's models folder, or a checkpoint."
-        ) from None
-    if manifest.get("format", FORMAT_VERSION) > FORMAT_VERSION:
-        raise StudyError(f"{folder} has format {manifest['format']}. Upgrade ttt-utils to open it.")
-    return manifest
 
 
 def choose(source: Checkpoint, offers: Mapping[str, Any], wanted: str | None) -> tuple[Predictor, Predictor, str]:

@@ -2,17 +2,20 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ttt_utils.data.dataset import SourceData
 from ttt_utils.data.photos import Photos
-from ttt_utils.device import device
+from ttt_utils.device import to_device
+from ttt_utils.models.checkpoint import Checkpoint
 from ttt_utils.models.inference import infer
 from ttt_utils.models.network import Network
-from ttt_utils.models.shared_pass import SharedPass
+from ttt_utils.models.shared_pass import NO_PASS, SharedPass, shared_pass
 
 Log = Mapping[str, Tensor | float]
 
@@ -23,7 +26,7 @@ class State:
 
     model: Network  # the method's own copy, in eval mode
     prepared: dict[str, Tensor] = field(default_factory=dict)
-    shared: SharedPass = field(default_factory=SharedPass.empty)  # filled if the method `shares_pass`
+    shared: SharedPass = NO_PASS  # filled if the method `shares_pass`
     memory: dict[str, Any] = field(default_factory=dict)
     answers: dict[int, Tensor] = field(default_factory=dict)  # an online method's, by photo id
 
@@ -43,6 +46,9 @@ class Method:
     def prepare(self, model: Network, source: SourceData) -> dict[str, Tensor]:
         """The only part that sees labels. Put the number of held-out ones it read under `labels_used`."""
         return {}
+
+    def source_pass(self, checkpoint: Checkpoint, photos: Photos, cache: Path) -> SharedPass:
+        return shared_pass(checkpoint, photos, cache) if self.shares_pass else NO_PASS
 
     def adapt(self, state: State, photos: Photos) -> Iterator[Log]:
         """Yield each step's losses after taking it."""
@@ -78,21 +84,20 @@ class OnlineMethod(Method):
         self.start(state)
         for batch in photos.batches(self.batch_size):
             probabilities, log = self.step(state, batch)
-            state.answers.update(zip(batch.ids.tolist(), probabilities.detach().cpu(), strict=True))
+            state.answers.update(zip(batch.ids.tolist(), probabilities.detach(), strict=True))
             yield log
 
     @torch.no_grad()
     def predict(self, state: State, photos: Photos) -> Tensor:
         answers = dict(state.answers)
-        unseen = torch.tensor([photo not in answers for photo in photos.ids.tolist()], dtype=torch.bool)
-        for batch in photos[unseen.numpy()].batches(self.batch_size):
-            answers.update(zip(batch.ids.tolist(), self.answer(state, batch).cpu(), strict=True))
-        rows = [answers[photo] for photo in photos.ids.tolist()]
+        for batch in photos[~np.isin(photos.ids, list(answers))].batches(self.batch_size):
+            answers.update(zip(batch.ids.tolist(), self.answer(state, batch), strict=True))
+        rows = [answers[photo].cpu() for photo in photos.ids.tolist()]
         return torch.stack(rows) if rows else torch.empty(0, len(state.model.spec.classes))
 
 
 def on_device(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    return {name: tensor.to(device()) for name, tensor in tensors.items()}
+    return {name: to_device(tensor) for name, tensor in tensors.items()}
 
 
 def descend(optimiser: torch.optim.Optimizer, loss: Tensor) -> None:

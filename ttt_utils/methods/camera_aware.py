@@ -9,18 +9,19 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 
 import torch
+from safetensors.torch import load_file
 from torch import Tensor
 from torch.nn import functional as F
 
 from ttt_utils.data.dataset import SourceData
 from ttt_utils.data.photos import Photos
 from ttt_utils.methods.base import Log, Method, State
-from ttt_utils.methods.discriminant import ABSENT, SHRINKAGE, discriminate, fit_discriminant
+from ttt_utils.methods.discriminant import SHRINKAGE, discriminate, fit_discriminant
 from ttt_utils.methods.novelty import Description, Look, describe
 from ttt_utils.methods.timeline import SECONDS, by_camera, empty_class, places, time_average
-from ttt_utils.methods.training_features import TrainingFeatures
+from ttt_utils.methods.training_features import training_features
 from ttt_utils.models.inference import frozen
-from ttt_utils.models.network import Network
+from ttt_utils.models.network import ABSENT, Network
 
 
 @dataclass(frozen=True)
@@ -42,10 +43,10 @@ class CameraAware(Method):
     doubt: float = 0.02  # a photo with less novelty than all but this share of the training animals falls back
 
     def prepare(self, model: Network, source: SourceData) -> dict[str, Tensor]:
-        stored = TrainingFeatures(model, source.train, _described, replace(self.look, causal=False))
+        stored = training_features(model, source.train, _described, replace(self.look, causal=False))
 
         def cameras() -> Iterator[tuple[Description, Tensor]]:
-            return ((Description(**parts), labels) for parts, labels in stored)
+            return ((Description(**load_file(file)), labels) for file, labels in stored)
 
         classes, empty = model.spec.classes, empty_class(model.spec.classes)
         peaks = torch.cat([of.peak[(of.peak > 0) & (labels != empty)] for of, labels in cameras()])

@@ -14,6 +14,7 @@ from torch.nn import functional as F
 
 from ttt_utils.data.photos import Photos
 from ttt_utils.data.teacher_views import teacher_view
+from ttt_utils.device import to_device
 from ttt_utils.methods.base import Log, OnlineMethod, State, descend
 from ttt_utils.methods.tent import batch_logits
 from ttt_utils.models.norm import train_only
@@ -68,5 +69,5 @@ def restore_some(student: nn.Module, source: nn.Module, chance: float) -> None:
             learnt.copy_(original)
             continue
         draws = torch.poisson(torch.tensor(-learnt.numel() * math.log1p(-chance)))
-        hit = torch.randint(learnt.numel(), (int(draws),)).to(learnt.device)
+        hit = to_device(torch.randint(learnt.numel(), (int(draws),)))
         learnt.put_(hit, original.take(hit))

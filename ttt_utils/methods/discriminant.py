@@ -5,8 +5,9 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
+from ttt_utils.models.network import ABSENT
+
 SHRINKAGE = 0.7  # of the covariance of standardised features, toward the identity
-ABSENT = -1e4  # the logit of a class with no training photo
 
 
 def fit_discriminant(batches: Iterable[tuple[Tensor, Tensor]], classes: int, shrinkage: float) -> Tensor:

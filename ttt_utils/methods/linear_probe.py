@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 
 import torch
+from safetensors.torch import load_file
 from torch import Tensor
 
 from ttt_utils.data.dataset import SourceData
 from ttt_utils.data.photos import Photos
 from ttt_utils.methods.base import Method, State
 from ttt_utils.methods.discriminant import SHRINKAGE, discriminate, fit_discriminant
-from ttt_utils.methods.training_features import TrainingFeatures
+from ttt_utils.methods.training_features import training_features
 from ttt_utils.models.inference import frozen
 from ttt_utils.models.network import Network
 from ttt_utils.models.stages import encode
@@ -25,8 +26,8 @@ class LinearProbe(Method):
     shrinkage: float = SHRINKAGE
 
     def prepare(self, model: Network, source: SourceData) -> dict[str, Tensor]:
-        cameras = TrainingFeatures(model, source.train, _features, self.flips)
-        batches = ((features["plain"], labels) for features, labels in cameras)
+        cameras = training_features(model, source.train, _features, self.flips)
+        batches = ((load_file(file)["plain"], labels) for file, labels in cameras)
         return {"plain": fit_discriminant(batches, len(model.spec.classes), self.shrinkage)}
 
     def predict(self, state: State, photos: Photos) -> Tensor:

@@ -14,7 +14,7 @@ from torch.nn import functional as F
 
 from ttt_utils.data.photos import Photos, even_batches
 from ttt_utils.data.views import Views
-from ttt_utils.device import device
+from ttt_utils.device import to_device
 from ttt_utils.methods.base import Log, Method, State, descend
 from ttt_utils.methods.losses import entropy
 from ttt_utils.models.inference import infer
@@ -78,7 +78,7 @@ class Shot(Method):
                 optimiser.param_groups[0]["lr"] = self.lr * (1 + 10 * done) ** -0.75
                 with drifting_statistics(model):
                     logits = model(VIEWS(photos[batch].load()))
-                losses = shot_losses(logits, labels[batch].to(device()), self.diversity, self.pseudo_weight)
+                losses = shot_losses(logits, to_device(labels[batch]), self.diversity, self.pseudo_weight)
                 descend(optimiser, losses["loss"])
                 yield losses
 

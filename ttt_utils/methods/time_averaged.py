@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -11,7 +12,9 @@ from ttt_utils.data.photos import Photos
 from ttt_utils.methods.base import Log, Method, State
 from ttt_utils.methods.source import Source
 from ttt_utils.methods.timeline import SECONDS, by_camera, empty_class, time_average
+from ttt_utils.models.checkpoint import Checkpoint
 from ttt_utils.models.network import Network
+from ttt_utils.models.shared_pass import SharedPass
 
 
 @dataclass(frozen=True)
@@ -26,9 +29,8 @@ class TimeAveraged(Method):
     def needs(self) -> str:  # type: ignore[override]
         return self.inner.needs
 
-    @property
-    def shares_pass(self) -> bool:  # type: ignore[override]
-        return self.inner.shares_pass
+    def source_pass(self, checkpoint: Checkpoint, photos: Photos, cache: Path) -> SharedPass:
+        return self.inner.source_pass(checkpoint, photos, cache)
 
     def prepare(self, model: Network, source: SourceData) -> dict[str, Tensor]:
         return self.inner.prepare(model, source)

@@ -1,12 +1,12 @@
 """What a frozen encoder makes of each training camera, kept beside the pixels for every head that is fitted on it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
-import torch
-from safetensors.torch import load_file
 from torch import Tensor
 
+from ttt_utils.cache import stored
 from ttt_utils.data.photos import Labelled, Photos
 from ttt_utils.device import hardware
 from ttt_utils.fingerprint import fingerprint
@@ -17,21 +17,15 @@ from ttt_utils.models.network import Network
 from ttt_utils.progress import progress
 
 
-class TrainingFeatures:
-    """Iterates over (`extract` of one camera's photos in time order, their labels), any number of times."""
+def training_features(
+    model: Network, train: Labelled, extract: Callable[[Network, Photos, Any], dict[str, Tensor]], how: Any
+) -> list[tuple[Path, Tensor]]:
+    """For each camera, a file with `extract` of its photos in time order, and their labels."""
+    key = fingerprint(extract, how, Network, frozen, model.encoder, model.spec.architecture, hardware())
+    model = frozen(model)
 
-    def __init__(
-        self, model: Network, train: Labelled, extract: Callable[[Network, Photos, Any], dict[str, Tensor]], how: Any
-    ) -> None:
-        key = fingerprint(extract, how, Network, frozen, model.encoder, model.spec.architecture, hardware())
-        model = frozen(model)
-        self._cameras = []
-        for _, rows in progress(list(by_camera(train.photos)), "Training cameras"):
-            camera = train[rows]
-            path = train.photos.pixels.folder / "features" / f"{fingerprint(key, camera.photos)}.safetensors"
-            if not path.exists():
-                save_tensors(path, extract(model, camera.photos, how), {})
-            self._cameras.append((path, torch.tensor(camera.labels)))
+    def of(camera: Labelled) -> tuple[Path, Tensor]:
+        path = train.photos.pixels.folder / "features" / f"{fingerprint(key, camera.photos)}.safetensors"
+        return stored(path, lambda file: save_tensors(file, extract(model, camera.photos, how))), camera.targets().cpu()
 
-    def __iter__(self) -> Iterator[tuple[dict[str, Tensor], Tensor]]:
-        return ((load_file(path), labels) for path, labels in self._cameras)
+    return [of(train[rows]) for _, rows in progress(list(by_camera(train.photos)), "Training cameras")]

@@ -18,6 +18,7 @@ from torch import Tensor
 from ttt_utils.data.dataset import SourceData
 from ttt_utils.data.photos import Photos, even_batches
 from ttt_utils.data.views import Views, policy
+from ttt_utils.device import to_device
 from ttt_utils.errors import StudyError
 from ttt_utils.methods.alignment import Queue, Summary, alignment_loss, summarise
 from ttt_utils.methods.base import Log, Method, State, on_device
@@ -76,7 +77,7 @@ class TTTPlusPlus(Method):
         state.memory = {"optimiser": optimiser} | {
             space: (
                 Summary(*(prepared[f"{space}.{part}"] for part in Summary._fields)),
-                Queue(int(prepared["queue"]) - self.batch_size),
+                Queue(int(state.prepared["queue"]) - self.batch_size),
             )
             for space in SPACES
         }
@@ -101,7 +102,7 @@ class TTTPlusPlus(Method):
 
     def _contrast(self, model: Network, batch: Photos, views: Views) -> Tensor:
         projections = model.head(model.features(two_views(batch.load(), views)))
-        bursts = torch.tensor(batch.sequence, device=projections.device) if self.spare_bursts else None
+        bursts = to_device(torch.tensor(batch.sequence)) if self.spare_bursts else None
         return contrastive_loss(projections, bursts=bursts)
 
     def _misalignment(self, state: State, images: Tensor) -> Tensor:

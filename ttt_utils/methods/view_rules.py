@@ -5,8 +5,10 @@ Labels come from `val`, and on cameras whole ones fit and choose.
 """
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,6 +17,7 @@ from ttt_utils.data.fixed_views import View, expanded_views, standard_views
 from ttt_utils.data.photos import Photos
 from ttt_utils.methods.base import Method, State
 from ttt_utils.methods.view_weights import fit_weights, greedy_order, to_fit, weighted
+from ttt_utils.models.checkpoint import Checkpoint
 from ttt_utils.models.network import Network
 from ttt_utils.models.shared_pass import SharedPass
 from ttt_utils.models.view_pass import view_pass
@@ -23,7 +26,6 @@ from ttt_utils.models.view_pass import view_pass
 @dataclass(frozen=True)
 class ViewRule(Method):
     citation = "Shanmugam et al., ICCV 2021"
-    shares_pass = True
     episodic = True
 
     policy: Literal["standard", "expanded"] = "standard"
@@ -32,15 +34,16 @@ class ViewRule(Method):
     def view_set(self) -> dict[str, View]:
         return standard_views() if self.policy == "standard" else expanded_views(self.magnitudes)
 
-    def view_pass(self, model: Network, photos: Photos) -> SharedPass:
-        return view_pass(model, photos, self.view_set())
+    def source_pass(self, checkpoint: Checkpoint, photos: Photos, cache: Path) -> SharedPass:
+        return view_pass(checkpoint.load(), photos, self.view_set())
 
     def combine(self, logits: Tensor, prepared: dict[str, Tensor]) -> Tensor:
         """(photos, views, classes) to (photos, classes)."""
         raise NotImplementedError(f"{type(self).__name__} must define `combine`")
 
     def predict(self, state: State, photos: Photos) -> Tensor:
-        return self.combine(state.shared.of(photos).logits, state.prepared).softmax(1)
+        batches = list(photos.batches(1000)) or [photos]
+        return torch.cat([self.combine(state.shared.of(batch).logits, state.prepared) for batch in batches]).softmax(1)
 
     def cost(self) -> float:
         return len(self.view_set()) / 4
@@ -83,11 +86,12 @@ class FittedRule(ViewRule):
 
     def labelled_logits(self, model: Network, source: SourceData) -> tuple[tuple[Tensor, Tensor], ...]:
         """Logits and labels to fit on, and those to choose on."""
-        photos, fitted = source.val.photos, torch.tensor(to_fit(source.val))
-        logits, labels = self.view_pass(model, photos).of(photos).logits, source.val.targets().cpu()
-        rows = fitted.nonzero()[:, 0]
-        rows = rows[torch.randperm(len(rows))[: max(1, round(self.label_share * len(rows)))]]
-        return (logits[rows], labels[rows]), (logits[~fitted], labels[~fitted])
+        passed, fitted = view_pass(model, source.val.photos, self.view_set()), to_fit(source.val)
+        rows = np.flatnonzero(fitted)
+        rows = rows[torch.randperm(len(rows))[: max(1, round(self.label_share * len(rows)))].numpy()]
+        return tuple(
+            (passed.of(part.photos).logits, part.targets().cpu()) for part in (source.val[rows], source.val[~fitted])
+        )
 
     def combine(self, logits: Tensor, prepared: dict[str, Tensor]) -> Tensor:
         return weighted(logits, prepared["weights"])

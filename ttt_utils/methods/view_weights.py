@@ -44,7 +44,9 @@ def fit_weights(logits: Tensor, labels: Tensor, per_class: bool, epochs: int, lr
 def greedy_order(logits: Tensor, labels: Tensor, count: int) -> list[int]:
     """Views in the order in which each most lowers the calibrated loss of the running mean of probabilities."""
     temperature = fit_temperature(logits[:, 0], labels)
-    of_label = (logits / temperature).softmax(2)[torch.arange(len(labels)), :, labels]
+    of_label = torch.stack(
+        [(view / temperature).softmax(1)[torch.arange(len(labels)), labels] for view in logits.unbind(1)], 1
+    )
     chosen: list[int] = []
     for _ in range(min(count, logits.shape[1])):
         losses = -(of_label[:, chosen].sum(1, keepdim=True) + of_label).clamp(min=1e-30).log().mean(0)

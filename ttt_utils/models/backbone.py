@@ -53,18 +53,22 @@ def check_backbone(name: str) -> None:
         raise StudyError(f"Unknown backbone '{name}'. Give a timm name, such as resnet18.tv_in1k.")
 
 
+def size_option(name: str, size: tuple[int, int]) -> dict[str, Any]:
+    """What timm must be told about a backbone that takes one size only."""
+    config = timm.get_pretrained_cfg(name)
+    return {"img_size": size} if config and config.fixed_input_size else {}
+
+
 def build_encoder(architecture: Architecture, size: tuple[int, int], download: bool = False) -> Any:
     name = architecture.backbone
     check_backbone(name)
-    config = None if name in SLIM_DEPTHS else timm.get_pretrained_cfg(name)
-    options: dict[str, Any] = {"img_size": size} if config and config.fixed_input_size else {}
     if name in SLIM_DEPTHS and download:
         raise StudyError(f"{name} has no pretrained weights. Set `pretrained` to false.")
     try:
         encoder: Any = (
             _slim_resnet(SLIM_DEPTHS[name])
             if name in SLIM_DEPTHS
-            else timm.create_model(name, pretrained=download, num_classes=0, **options)
+            else timm.create_model(name, pretrained=download, num_classes=0, **size_option(name, size))
         )
     except (OSError, RuntimeError) as error:
         raise StudyError(

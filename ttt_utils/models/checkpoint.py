@@ -1,10 +1,12 @@
 """A trained network in one safetensors file that describes itself."""
 
+import copy
 import dataclasses
 import hashlib
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +16,12 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
+from ttt_utils.device import seeded
 from ttt_utils.errors import StudyError
-from ttt_utils.files import atomic
+from ttt_utils.files import FORMAT_VERSION, check_format
 from ttt_utils.models.backbone import Architecture
 from ttt_utils.models.network import Network, Spec
 from ttt_utils.models.weights import load_exactly, read_weights
-
-FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -35,16 +36,13 @@ class Checkpoint:
     @cached_property
     def details(self) -> dict[str, Any]:
         try:
-            with safe_open(self.path, "pt") as file:
-                details = json.loads((file.metadata() or {})["ttt_utils"])
+            details = read_details(self.path)
         except (OSError, SafetensorError, KeyError):
             raise StudyError(
                 f"{self.path} is missing, damaged or not one of this study's checkpoints. Take one from a run's "
                 "models folder, or pass other weights as the parameter `weights`."
             ) from None
-        if details["format"] > FORMAT_VERSION:
-            raise StudyError(f"{self.path} has format {details['format']}. Upgrade ttt-utils to open it.")
-        return details
+        return check_format(details, self.path)
 
     @property
     def spec(self) -> Spec:
@@ -72,22 +70,36 @@ class Checkpoint:
 
     def load(self) -> Network:
         """A new network on the device, in eval mode."""
-        with torch.device("meta"):  # skips drawing initial weights that would be overwritten
-            model = Network(self.spec)
-        if next(iter(dict(model.named_buffers()).keys() - model.state_dict().keys()), None):
-            model = Network(self.spec)  # it computes buffers that no file holds
-        else:
-            model.to_empty(device="cpu")
-        load_exactly(model, read_weights(self.path), self.path)
-        return model.placed()
+        return copy.deepcopy(_loaded(self, self.spec, self.identity))
 
 
-def save_tensors(path: Path, tensors: dict[str, Tensor], details: dict[str, Any]) -> None:
+@lru_cache(2)
+def _loaded(checkpoint: Checkpoint, spec: Spec, _content: str) -> Network:
+    with torch.device("meta"):  # skips drawing initial weights that would be overwritten
+        model = Network(spec)
+    if dict(model.named_buffers()).keys() - model.state_dict().keys():
+        with seeded():  # so that the caller's random numbers do not depend on what is loaded already
+            model = Network(spec)  # it computes buffers that no file holds
+    else:
+        model.to_empty(device="cpu")
+    load_exactly(model, read_weights(checkpoint.path), checkpoint.path)
+    return model.placed()
+
+
+def read_details(path: Path) -> dict[str, Any]:
+    with safe_open(path, "pt") as file:
+        return json.loads((file.metadata() or {})["ttt_utils"])
+
+
+def save_tensors(path: Path, tensors: Mapping[str, Tensor], **details: Any) -> None:
     plain = {key: tensor.detach().cpu().clone(memory_format=torch.contiguous_format) for key, tensor in tensors.items()}
-    with atomic(path) as partial:
-        save_file(plain, partial, {"ttt_utils": json.dumps({"format": FORMAT_VERSION, **details})})
+    save_file(plain, path, {"ttt_utils": json.dumps({"format": FORMAT_VERSION, **details})})
+    path.chmod(path.parent.stat().st_mode & 0o666)  # safetensors shuts out colleagues who may read its folder
 
 
-def save_checkpoint(path: Path, spec: Spec, weights: dict[str, Tensor], **details: Any) -> Checkpoint:
-    save_tensors(path, weights, {"spec": dataclasses.asdict(spec), **details})
-    return Checkpoint(path)
+def save_checkpoint(
+    path: Path, spec: Spec, weights: Mapping[str, Tensor], recipe: dict[str, Any], seed: int, **training: Any
+) -> None:
+    """`training` is the `epoch` that was kept and the `history`, if there was any."""
+    untrained = {"epoch": 0, "history": [{"epoch": 0, "val_accuracy": None, "val_macro_f1": None}]}
+    save_tensors(path, weights, spec=dataclasses.asdict(spec), recipe=recipe, seed=seed, **untrained | training)

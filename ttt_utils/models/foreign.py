@@ -4,14 +4,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import timm
 import torch
 from timm.data import ImageNetInfo, infer_imagenet_subset
 from torch import Tensor
 
+from ttt_utils.cache import stored
 from ttt_utils.errors import StudyError
 from ttt_utils.fingerprint import fingerprint
-from ttt_utils.models.backbone import Architecture, build_encoder, check_backbone
+from ttt_utils.models.backbone import Architecture, build_encoder, check_backbone, size_option
 from ttt_utils.models.checkpoint import Checkpoint, save_checkpoint
 from ttt_utils.models.network import Network, Spec
 from ttt_utils.models.weights import load_exactly, mismatches, read_weights, remap
@@ -33,8 +35,7 @@ def foreign(
             raise StudyError(f"Unknown backbone '{backbone}'. Give a timm name, such as resnet50.")
         check_backbone(backbone)
         side = side or (WILDS_SIDE if _is_from_wilds(Path(model)) else None)
-        config: Any = timm.get_pretrained_cfg(backbone)
-        fixed: dict[str, Any] = {"img_size": side} if side and config and config.fixed_input_size else {}
+        fixed = size_option(backbone, (side, side)) if side else {}
         original: Any = timm.create_model(backbone, num_classes=len(classes), **fixed)
         renamed = remap(given, original)
         head = renamed.get(f"{original.pretrained_cfg['classifier']}.weight")
@@ -53,9 +54,8 @@ def foreign(
     size = (side, side) if side else tuple(original.pretrained_cfg["input_size"][1:])
     ours = _rebuilt(original.eval(), Spec(Architecture(backbone), tuple(classes), size, views="none"))
     path = cache / "models" / f"{fingerprint(ours.spec, dict(ours.state_dict()))}.safetensors"
-    history = [{"epoch": 0, "val_accuracy": None, "val_macro_f1": None}]
-    return save_checkpoint(
-        path, ours.spec, ours.state_dict(), recipe={"task": "foreign"}, seed=0, epoch=0, history=history
+    return Checkpoint(
+        stored(path, lambda file: save_checkpoint(file, ours.spec, ours.state_dict(), {"task": "foreign"}, 0))
     )
 
 
@@ -75,7 +75,10 @@ def _published(name: str) -> Any:
 
 
 def _imagenet(subset: str) -> list[str]:
-    return [str(description).partition(",")[0] for description in ImageNetInfo(subset).label_descriptions()]
+    info = ImageNetInfo(subset)
+    names = pd.Series([str(description).partition(",")[0] for description in info.label_descriptions()])
+    # A crane is a bird, and further down a machine.
+    return names.mask(names.duplicated(), names + " " + pd.Series(info.label_names())).tolist()
 
 
 def _resnet_that_fits(weights: dict[str, Tensor], origin: str) -> str:

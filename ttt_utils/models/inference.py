@@ -3,7 +3,7 @@
 import copy
 import itertools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from timm.models import ResNet
@@ -22,22 +22,15 @@ class Outputs(NamedTuple):
 
 
 def frozen(model: Network) -> Network:
-    """A copy for prediction only, with each BatchNorm folded into the convolution before it."""
-    model = copy.deepcopy(model).eval().requires_grad_(False)
+    """For prediction while `model` stays as it is, with each BatchNorm folded into the convolution before it."""
+    shared = {id(parameter): nn.Parameter(parameter.detach(), False) for parameter in model.parameters()}
+    model = copy.deepcopy(model, shared).eval()
     if isinstance(model.encoder, ResNet):  # where layers run in the order that they are declared
         for block in list(model.encoder.modules()):
             for (_, conv), (name, norm) in itertools.pairwise(list(block.named_children())):
                 if type(conv) is nn.Conv2d and type(norm) is nn.BatchNorm2d:
-                    assert norm.running_mean is not None and norm.running_var is not None
-                    conv.weight, conv.bias = fuse_conv_bn_weights(
-                        conv.weight,
-                        conv.bias,
-                        norm.running_mean,
-                        norm.running_var,
-                        norm.eps,
-                        norm.weight,
-                        norm.bias,
-                    )
+                    learnt: Any = norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias
+                    conv.weight, conv.bias = fuse_conv_bn_weights(conv.weight, conv.bias, *learnt)
                     conv.to(precision())
                     setattr(block, name, nn.Identity())
     return model
@@ -53,9 +46,9 @@ def frozen_batch_size(size: Sequence[int]) -> int:
 def infer(model: Network, photos: Photos) -> Outputs:
     """Features and logits under the model's stored statistics, on the CPU. The model is left as it was."""
     model = frozen(model)
-    features = torch.empty(len(photos), model.classifier.in_features)
+    features = torch.empty(len(photos), model.classifier.in_features, device=device())
     done = 0
     for batch in progress(list(photos.batches(frozen_batch_size(photos.size))), "Predicting"):
         features[done : done + len(batch)] = model.features(batch.load())
         done += len(batch)
-    return Outputs(features, model.classifier.cpu()(features))
+    return Outputs(features.cpu(), model.classifier(features).cpu())

@@ -9,6 +9,8 @@ from torch import Tensor, nn
 from ttt_utils.device import autocast, device
 from ttt_utils.models.backbone import Architecture, build_encoder, require_resnet
 
+ABSENT = -1e4  # the logit of a class with no training photo
+
 
 @dataclass(frozen=True)
 class Spec:
@@ -67,4 +69,9 @@ class Network(nn.Module):
         if self.spec.architecture.standardise == "photo":
             centred = images - images.mean((1, 2, 3), keepdim=True)
             return centred / (centred.square().mean((1, 2, 3), keepdim=True).sqrt() + 0.01)
-        return (images - self.mean) / self.std
+        # As whole rows: a CPU cannot vectorise over three channels.
+        mean, std = (
+            part.repeat(1, 1, 1, images.shape[3]).to(memory_format=torch.channels_last)
+            for part in (self.mean, self.std)
+        )
+        return (images - mean).div_(std)

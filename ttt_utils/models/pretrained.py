@@ -4,6 +4,7 @@ from pathlib import Path
 
 import torch
 
+from ttt_utils.cache import stored
 from ttt_utils.data.dataset import Dataset
 from ttt_utils.device import seeded
 from ttt_utils.fingerprint import fingerprint
@@ -14,16 +15,14 @@ from ttt_utils.models.weights import read_weights
 
 
 def pretrained(data: Dataset, architecture: Architecture, seed: int, weights: Path | None = None) -> Checkpoint:
-    size, given = data.pixels.array.shape[1:3], read_weights(weights) if weights else None
-    path = (
-        data.cache / "models" / f"{fingerprint(pretrained, data.classes, size, architecture, seed, given)}.safetensors"
-    )
-    if not path.exists():
+    size, given = data.photos(data.catalog).size, read_weights(weights) if weights else None
+
+    def write(file: Path) -> None:
         with seeded("initial weights", seed):
             model = initial_model(architecture, Recipe(views="none"), data.classes, size, weights)
         for parameter in model.classifier.parameters():
             torch.nn.init.zeros_(parameter)
-        history = [{"epoch": 0, "val_accuracy": None, "val_macro_f1": None}]
-        details = {"recipe": {"task": "pretrained"}, "seed": seed, "epoch": 0, "history": history}
-        save_checkpoint(path, model.spec, model.state_dict(), **details)
-    return Checkpoint(path)
+        save_checkpoint(file, model.spec, model.state_dict(), {"task": "pretrained"}, seed)
+
+    key = fingerprint(pretrained, data.classes, size, architecture, seed, given)
+    return Checkpoint(stored(data.cache / "models" / f"{key}.safetensors", write))

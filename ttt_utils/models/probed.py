@@ -1,16 +1,20 @@
 """A frozen backbone with a linear classifier fitted on its features: a source model for the price of one pass."""
 
+from functools import partial
+from pathlib import Path
+
 import torch
 from sklearn.linear_model import LogisticRegression
 
-from ttt_utils.data.dataset import Dataset
+from ttt_utils.cache import computed
+from ttt_utils.data.dataset import Dataset, SourceData
 from ttt_utils.device import hardware
 from ttt_utils.fingerprint import fingerprint
 from ttt_utils.metrics import scores
 from ttt_utils.models.checkpoint import Checkpoint, save_checkpoint
+from ttt_utils.models.network import ABSENT
 from ttt_utils.models.shared_pass import shared_pass
 
-ABSENT = -1e4  # the logit of a class with no training photo
 PENALTIES = (1000.0, 100.0, 10.0, 1.0)
 
 
@@ -18,10 +22,12 @@ def probed(data: Dataset, backbone: Checkpoint) -> Checkpoint:
     """Logistic regression for equally likely classes, with the penalty that does best on `val`."""
     source = data.source()
     path = data.cache / "models" / f"{fingerprint(probed, source, backbone, hardware())}.safetensors"
-    if path.exists():
-        return Checkpoint(path)
+    return Checkpoint(computed(path, partial(_fit, source, backbone, data.cache)))
+
+
+def _fit(source: SourceData, backbone: Checkpoint, cache: Path, file: Path) -> None:
     train, val = (
-        shared_pass(backbone, part.photos, data.cache).of(part.photos).features for part in (source.train, source.val)
+        shared_pass(backbone, part.photos, cache).of(part.photos).features for part in (source.train, source.val)
     )
     centre, spread = train.mean(0), train.std(0) + 1e-6
     fits = [
@@ -40,4 +46,4 @@ def probed(data: Dataset, backbone: Checkpoint) -> Checkpoint:
     weights["classifier.bias"].fill_(ABSENT)[fits[best].classes_] = bias - weight / spread @ centre
     history = [{"epoch": 0, **{f"val_{name}": value for name, value in on_val[best].items()}}]
     recipe = {"task": "probe", "penalty": PENALTIES[best]}
-    return save_checkpoint(path, backbone.spec, weights, recipe=recipe, seed=backbone.seed, epoch=0, history=history)
+    save_checkpoint(file, backbone.spec, weights, recipe, backbone.seed, history=history)

@@ -1,42 +1,57 @@
 """One stored forward pass of a source model, shared by every method that changes no weights."""
 
 import time
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import torch
-from safetensors.torch import load_file
 
+from ttt_utils.cache import computed
 from ttt_utils.data.photos import Photos
 from ttt_utils.device import hardware
 from ttt_utils.fingerprint import fingerprint
-from ttt_utils.models.checkpoint import Checkpoint, save_tensors
+from ttt_utils.models.checkpoint import Checkpoint
 from ttt_utils.models.inference import Outputs, infer
 
 
 @dataclass(frozen=True)
 class SharedPass:
-    ids: np.ndarray  # ascending
-    outputs: Outputs
-    seconds_per_photo: float
+    """It stays on disk: the logits of iWildCam's views take gigabytes."""
 
-    @staticmethod
-    def empty() -> "SharedPass":
-        return SharedPass(np.empty(0, dtype=int), Outputs(torch.empty(0, 0), torch.empty(0, 0)), 0.0)
+    ids: np.ndarray  # ascending
+    folder: Path
+
+    @property
+    def seconds_per_photo(self) -> float:
+        return float(np.load(self.folder / "seconds.npy")) / len(self.ids) if len(self.ids) else 0.0
 
     def of(self, photos: Photos) -> Outputs:
-        rows = torch.from_numpy(self.ids.searchsorted(photos.ids))
-        return Outputs(self.outputs.features[rows], self.outputs.logits[rows])
+        rows = self.ids.searchsorted(photos.ids)
+        return Outputs(*(torch.from_numpy(np.load(self.folder / f"{part}.npy", "r")[rows]) for part in Outputs._fields))
+
+
+NO_PASS = SharedPass(np.empty(0, int), Path())
 
 
 def shared_pass(checkpoint: Checkpoint, photos: Photos, cache: Path) -> SharedPass:
+    key = fingerprint(infer, checkpoint)
+    return stored_pass(photos, cache / "passes", key, lambda in_order: [infer(checkpoint.load(), in_order)])
+
+
+def stored_pass(photos: Photos, home: Path, key: str, batches: Callable[[Photos], Iterable[Outputs]]) -> SharedPass:
     photos = photos[photos.ids.argsort()]
-    path = cache / "passes" / f"{fingerprint(infer, checkpoint, photos, hardware())}.safetensors"
-    if not path.exists():
-        model, started = checkpoint.load(), time.perf_counter()
-        outputs = infer(model, photos)
-        save_tensors(path, outputs._asdict() | {"seconds": torch.tensor(time.perf_counter() - started)}, {})
-    stored = load_file(path)
-    outputs = Outputs(stored["features"], stored["logits"])
-    return SharedPass(photos.ids, outputs, float(stored["seconds"]) / max(1, len(photos)))
+
+    def write(folder: Path) -> None:
+        folder.mkdir()
+        started, done = time.perf_counter(), 0
+        for outputs in batches(photos):
+            for part, rows in outputs._asdict().items():
+                shape, mode = (len(photos), *rows.shape[1:]), "r+" if done else "w+"
+                array = np.lib.format.open_memmap(folder / f"{part}.npy", mode, np.float32, shape)  # type: ignore[call-overload]
+                array[done : done + len(rows)] = rows.numpy()
+            done += len(outputs.logits)
+        np.save(folder / "seconds.npy", time.perf_counter() - started)
+
+    return SharedPass(photos.ids, computed(home / fingerprint(key, photos, hardware()), write))

@@ -11,10 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ttt_utils.cache import computed
 from ttt_utils.data.dataset import Dataset, SourceData
 from ttt_utils.data.photos import Labelled, even_batches
 from ttt_utils.data.views import policy
-from ttt_utils.device import device, hardware, seeded
+from ttt_utils.device import hardware, seeded, to_device
 from ttt_utils.errors import StudyError, unknown
 from ttt_utils.files import atomic
 from ttt_utils.fingerprint import fingerprint
@@ -53,12 +54,14 @@ def train(
         raise unknown("training task", recipe.task, HEADS)
     source, given = data.source(), read_weights(weights) if weights else None
     key = fingerprint(train, source, data.classes, start, recipe, seed, given, hardware())
-    path = data.cache / "models" / f"{key}.safetensors"
-    if not path.exists():
+    classes = data.classes
+
+    def write(file: Path) -> None:
         with seeded("initial weights", seed):
-            model = initial_model(start, recipe, data.classes, source.train.photos.size, weights)
-        _fit(model.placed(), source, recipe, seed, path)
-    return Checkpoint(path)
+            model = initial_model(start, recipe, classes, source.train.photos.size, weights)
+        _fit(model.placed(), source, recipe, seed, file)
+
+    return Checkpoint(computed(data.cache / "models" / f"{key}.safetensors", write))
 
 
 def initial_model(
@@ -115,14 +118,8 @@ def _fit(model: Network, source: SourceData, recipe: Recipe, seed: int, path: Pa
             }
         with atomic(unfinished) as partial:
             torch.save({"model": model.state_dict(), "optimiser": optimiser.state_dict(), "kept": kept}, partial)
-    details = {
-        "recipe": dataclasses.asdict(recipe),
-        "seed": seed,
-        "epoch": kept["epoch"],
-        "history": kept["history"],
-    }
-    save_checkpoint(path, model.spec, kept["weights"], **details)
-    unfinished.unlink(missing_ok=True)
+    training = {name: kept[name] for name in ("epoch", "history")}
+    save_checkpoint(path, model.spec, kept["weights"], dataclasses.asdict(recipe), seed, **training)
 
 
 def train_epoch(
@@ -133,7 +130,7 @@ def train_epoch(
     for layer in batch_norms(model) if recipe.freeze_statistics else ():
         layer.eval()
     counts = np.bincount(photos.labels, minlength=len(model.spec.classes))
-    log_prior = torch.tensor(np.log1p(counts) * recipe.balance, dtype=torch.float32, device=device())
+    log_prior = to_device(torch.tensor(np.log1p(counts) * recipe.balance, dtype=torch.float32))
     # BatchNorm cannot train on one photo.
     batches = [batch for batch in even_batches(len(photos), recipe.batch_size, shuffle=True) if len(batch) > 1]
     if not batches:

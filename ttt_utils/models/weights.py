@@ -14,7 +14,12 @@ from torch import Tensor, nn
 from ttt_utils.errors import StudyError
 
 # What DataParallel, WILDS and the TTT++ authors wrap an encoder in, and the latter's name for a skip path.
-_RENAMES = [(r"^((module|model|encoder|ext|featurizer)\.)+", ""), (r"\.shortcut\.", ".downsample.")]
+_RENAMES = [
+    (r"^model\.0\.", ""),
+    (r"^model\.1\.", "fc."),
+    (r"^((module|model|encoder|ext|featurizer)\.)+", ""),
+    (r"\.shortcut\.", ".downsample."),
+]
 _HEADS = re.compile(r"(fc|head|classifier)\.|(mean|std)$")
 
 
@@ -26,7 +31,7 @@ def read_weights(path: Path) -> dict[str, Tensor]:
         raise StudyError(f"There are no weights at {path}. Name a .safetensors or .pth file.") from None
     except (SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError, LookupError, OSError):
         raise StudyError(f"{path} is damaged or holds more than tensors. Save a plain state dict again.") from None
-    for wrapper in ("model", "state_dict", "algorithm"):
+    for wrapper in ("model", "state_dict", "model_state_dict", "algorithm"):
         if isinstance(content, dict) and isinstance(content.get(wrapper), dict):
             content = content[wrapper]
     if not isinstance(content, dict) or not all(isinstance(value, Tensor) for value in content.values()):

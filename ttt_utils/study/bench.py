@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ttt_utils.cluster import each
 from ttt_utils.data.cifar import load_cifar
 from ttt_utils.data.dataset import Dataset, load_dataset
 from ttt_utils.data.flowers import load_flowers
@@ -85,10 +86,12 @@ class Bench:
 
     def runs(self, method: Method, protocol: Protocol, data: Dataset | None = None, watch: int = 0) -> list[Evaluation]:
         """On the test split, once per seed."""
-        models = [self.model(method.needs, seed) for seed in self.seeds]
-        for model in models:
-            self.keep_prepared(model, method)
-        return [evaluate(data or self.dataset, model, method, protocol, watch=watch) for model in models]
+
+        def run(seed: int) -> Evaluation:
+            self.keep_prepared(model := self.model(method.needs, seed), method)
+            return evaluate(data or self.dataset, model, method, protocol, watch=watch)
+
+        return each(run, self.seeds, "Seeds")
 
     def baselines(self, method: Method, protocol: Protocol, data: Dataset | None = None) -> list[Evaluation]:
         """The same models as `runs` adapts, unadapted. One with no classifier of its own gets a linear probe."""

@@ -1,6 +1,7 @@
 """The `ttt-study` command. Heavy imports wait until a command needs them."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 from functools import partial
@@ -10,7 +11,7 @@ from typing import Any, NoReturn
 import yaml
 
 from ttt_utils.errors import StudyError, unknown
-from ttt_utils.study.locations import default_data, short
+from ttt_utils.study.locations import default_data, lay_out, short
 
 DATA_SETS = ("cct-night", "iwildcam", "cifar10", "cifar100", "flowers102", "davis")
 
@@ -36,7 +37,13 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--data", metavar="DIR", help="the data folder (default: data/<data set>)")
     run.add_argument("--out", metavar="DIR", help="where results go (default: reports/runs/<profile>)")
     run.add_argument("-p", nargs=2, action="append", default=[], metavar=("NAME", "VALUE"), help="set a parameter")
+    run.add_argument(
+        "--ray", metavar="ADDRESS", help="a Ray cluster that shares these folders, or `local` to start one"
+    )
     run.set_defaults(command=_run)
+    init = commands.add_parser("init", help="lay out the notebooks in a folder, to edit and run there")
+    init.add_argument("folder", type=Path, metavar="DIR")
+    init.set_defaults(command=lambda arguments: lay_out(arguments.folder))
     data = commands.add_parser("data", help="download a data set, or take it from a folder or an archive")
     data.add_argument("name", metavar="|".join(DATA_SETS))
     data.add_argument("--from", dest="source", type=Path, metavar="FOLDER_OR_ARCHIVE", help="instead of downloading")
@@ -77,9 +84,12 @@ def _value(text: str) -> Any:
 
 
 def _run(arguments: argparse.Namespace) -> Path:
+    from ttt_utils.cluster import ADDRESS
     from ttt_utils.study.report import build_report
     from ttt_utils.study.runner import run_notebooks
 
+    if arguments.ray:
+        os.environ[ADDRESS] = arguments.ray
     parameters = {name: _value(text) for name, text in arguments.p}
     parameters |= {name: getattr(arguments, name) for name in ("data", "out") if getattr(arguments, name)}
     return build_report(run_notebooks(arguments.notebooks, parameters.pop("profile", arguments.profile), parameters))

@@ -1,77 +1,84 @@
-"""What a run will cost, estimated before it starts from a count of passes and a few timed steps."""
+"""What a run will cost, estimated before it starts from a count of its work and a few timed steps."""
 
 import math
 import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 
+import pandas as pd
 import torch
 
-from ttt_utils.data import iwildcam
 from ttt_utils.data.views import policy
 from ttt_utils.device import device, hardware
 from ttt_utils.models.network import Network, Spec
 from ttt_utils.models.objectives import training_losses
 from ttt_utils.study.settings import Settings
+from ttt_utils.study.workload import Workload
+from ttt_utils.video.clips import frame_size, read_davis
+from ttt_utils.video.tracker import TrackerSpec
+from ttt_utils.video.weights import TRACKERS
+
+START_SECONDS = 7  # of a notebook: its kernel, its imports and its figures
+STEP_SHARE = 1.3  # beside the timed passes: optimiser steps, small batches, copies of the model, scoring
 
 
-def training_passes(settings: Settings, photos: dict[str, int]) -> float:
-    """Forward-and-backward passes of one photo; a frozen pass counts a third."""
-    methods = [settings.method(name) for name in settings.methods]
-    views = {"supervised": 1, "simclr": 2, "supcon": 2} | (
-        {"rotation": 2} if any(m.needs == "rotation" for m in methods) else {}
-    )
-    training = sum(settings.recipe(task).epochs * (views[task] * photos["train"] + photos["val"] / 3) for task in views)
-    total = settings.seeds * training + 2.5 * settings.method("tttpp").cost() * photos["test"]  # and the ablations
-    for method in methods:
-        candidates = math.prod(len(values) for values in settings.grid(method.name).values())
-        protocols = 1 if method.episodic else len(settings.protocols)
-        total += protocols * method.cost() * (candidates * photos["val"] + settings.seeds * photos["test"])
-    return total + _side_experiments(settings, photos)
-
-
-def _side_experiments(settings: Settings, photos: dict[str, int]) -> float:
-    first, second = (settings.recipe(task).epochs * photos["train"] for task in ("supervised", "simclr"))
-    model, adaptation = first + 2 * second, settings.method("tttpp").cost() * photos["test"]
-    # The experiments on short streams cost little beside these.
-    explain = {
-        "ladder": 2 * first + 3.4 * second + 4.4 * adaptation,
-        "weak-source": 0.4 * model + 2 * adaptation,
-        "pretext": 4 * second + 2.7 * adaptation,
-    }
-    total = sum(explain.get(name, 0) for name in settings.explain.experiments)
-    if any("camera_aware" in notebook for notebook in settings.notebooks):
-        total += settings.aware.folds * model + 4 * photos["train"] + 15 * photos["val"] + 8 * photos["test"]
-    return total
-
-
-def passes_per_second(settings: Settings) -> float:
-    size, batch = (
-        (settings.height, settings.width),
-        settings.recipe("supervised").batch_size if device().type == "cuda" else 8,
-    )
-    model = Network(Spec(settings.architecture(), ("one", "other"), size)).placed().train()
-    images, labels = (
-        torch.rand(batch, 3, *size, device=device()),
-        torch.zeros(batch, dtype=torch.long, device=device()),
-    )
-    seconds = []
-    for _ in range(4):
-        started = time.perf_counter()
-        training_losses("supervised", model, images, labels, policy("simclr"), labels.new_zeros(()))["loss"].backward()
-        next(model.parameters()).sum().item()  # waits for the device
-        seconds.append(time.perf_counter() - started)
-    return batch / min(seconds)
-
-
-def describe_cost(settings: Settings) -> str:
-    assert settings.data_folder is not None
-    catalog = iwildcam.read(settings.data_folder)[1]
-    passes, speed = (
-        training_passes(settings, catalog["split"].value_counts().to_dict()),
-        passes_per_second(settings),
-    )
+def describe_cost(settings: Settings, notebooks: list[str], catalog: pd.DataFrame) -> str:
+    passes = Workload(settings, catalog).passes([name[:2] for name in notebooks])
+    seconds = START_SECONDS * len(notebooks) + (passes and STEP_SHARE * passes * _seconds_per_pass(settings))
+    if settings.dataset == "davis":
+        seconds += _tracking_seconds(settings, catalog)
     gigabytes = len(catalog) * settings.height * settings.width * 3 / 1e9
+    duration = f"{seconds / 60:.1f} minutes" if seconds < 7200 else f"{seconds / 3600:,.0f} hours"
     return (
-        f"Estimated cost with nothing cached: {passes / speed / 3600:,.2f} hours ({passes:,.0f} training passes at "
-        f"{speed:,.0f} a second on {hardware()}) and {gigabytes:.1f} GB "
-        "of pixel cache. Ctrl-C stops the run, and the same command resumes it."
+        f"Estimated cost with nothing cached: {duration} on {hardware()}, for {passes:,.0f} training passes of one "
+        f"photo, and {gigabytes:.1f} GB of pixels. Ctrl-C stops the run, and the same command resumes it."
     )
+
+
+def _fastest(step: Callable[[], torch.Tensor]) -> float:
+    seconds = []
+    for _ in range(3):
+        started = time.perf_counter()
+        step().sum().item()  # waits for the device
+        seconds.append(time.perf_counter() - started)
+    return min(seconds)
+
+
+def _learnt(loss: torch.Tensor) -> torch.Tensor:
+    loss.backward()
+    return loss
+
+
+def _seconds_per_pass(settings: Settings) -> float:
+    size, batch = (settings.height, settings.width), settings.recipe("supervised").batch_size
+    if device().type == "cpu":
+        batch = max(2, min(batch, 4 * 224**2 // math.prod(size)))
+    model = Network(Spec(settings.architecture(), ("one", "other"), size)).placed().train()
+    images, labels = torch.rand(batch, 3, *size, device=device()), torch.zeros(batch, device=device()).long()
+    losses = partial(training_losses, "supervised", model, images, labels, policy("simclr"), labels[0])
+    return _fastest(lambda: _learnt(losses()["loss"])) / batch
+
+
+def _tracking_seconds(settings: Settings, catalog: pd.DataFrame) -> float:
+    plan, frames = settings.tracking, catalog["split"].value_counts()
+    videos, tried = catalog.groupby("split")["camera"].nunique(), [len(rates) for rates in plan.rates.values() if rates]
+    conditions, height = (
+        1 + len(plan.shifts),
+        frame_size(read_davis(settings.data_folder or Path())[0] / catalog["path"].iloc[0])[0],
+    )
+    # Online tracks half the frames that offline does.
+    tracked = frames["tune"] * (conditions * (1 + len(plan.momenta)) + sum(tried))
+    tracked += frames["val"] * (3 + 1.5 * conditions * (2 + len(tried)))
+    adapted = videos["tune"] * (sum(tried) + len(tried)) + videos["val"] * 2 * conditions * len(tried)
+    seconds = 0.0
+    for kind in plan.trackers:
+        recipe = settings.tracker_recipe(kind)
+        tracker = TRACKERS[kind](TrackerSpec(kind, recipe.channels)).placed()
+        side = max(64, tracker.crop * height // 240)
+        clips = torch.rand(recipe.batch_size, tracker.clip_frames, 3, side, side, device=device())
+        steps = recipe.steps * (kind not in plan.released) + plan.steps * adapted
+        seconds += steps * _fastest(lambda: _learnt(tracker.loss(clips)))  # noqa: B023
+        frame = torch.rand(1, 3, height, height * 16 // 9, device=device())
+        seconds += 2 * tracked * _fastest(partial(tracker.maps, frame))  # propagating takes about as long again
+    return seconds

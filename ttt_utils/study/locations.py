@@ -1,19 +1,35 @@
 """Where things are, whether the package runs from a checkout or from a wheel."""
 
 import os
+import shutil
 from pathlib import Path
 
-from ttt_utils.errors import unknown
+from ttt_utils.errors import StudyError, unknown
+from ttt_utils.files import atomic
 
 PACKAGE = Path(__file__).parents[1]
 PROFILES = PACKAGE / "study" / "profiles"
-_IN_CHECKOUT = (PACKAGE.parent / "pyproject.toml").exists()
+_IN_CHECKOUT = not (PACKAGE / "notebooks").exists()
 NOTEBOOKS = (PACKAGE.parent if _IN_CHECKOUT else PACKAGE) / "notebooks"
+_MARK = ".ttt-study"
 
 
 def home() -> Path:
-    """The folder that holds `data` and `reports`; JupyterLab and the command line must agree on it."""
-    return PACKAGE.parent if _IN_CHECKOUT else Path.cwd()
+    """The folder that holds `notebooks`, `data` and `reports`; JupyterLab and the command line must agree on it."""
+    marked = (folder for folder in (Path.cwd(), *Path.cwd().parents) if (folder / _MARK).exists())
+    return next(marked, PACKAGE.parent if _IN_CHECKOUT else Path.cwd())
+
+
+def lay_out(folder: Path) -> Path:
+    """A home with copies of the notebooks, to edit."""
+    if (folder / "notebooks").exists():
+        raise StudyError(f"{folder / 'notebooks'} already exists, and is left as it is. Name another folder.")
+    with atomic(folder / "notebooks") as notebooks:
+        notebooks.mkdir()
+        for path in NOTEBOOKS.glob("*.ipynb"):
+            shutil.copyfile(path, notebooks / path.name)
+        (folder / _MARK).write_text("ttt-study keeps its notebooks, data and reports beside this file.\n")
+    return folder / "notebooks"
 
 
 def default_data(name: str) -> Path:
@@ -30,7 +46,8 @@ def find_notebook(name: str) -> Path:
     """By its path, its name or its number."""
     if name.endswith(".ipynb") and Path(name).is_file():
         return Path(name)
-    shipped = {path.stem: path for path in sorted(NOTEBOOKS.glob("*.ipynb"))}
+    folder = home() / "notebooks" if (home() / _MARK).exists() else NOTEBOOKS
+    shipped = {path.stem: path for path in sorted(folder.glob("*.ipynb"))}
     wanted = name.removesuffix(".ipynb").zfill(2)
     for stem, path in shipped.items():
         if wanted in (stem, *stem.split("_", 1)):

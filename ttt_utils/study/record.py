@@ -9,9 +9,8 @@ from typing import Any
 import pandas as pd
 
 from ttt_utils.errors import StudyError
-from ttt_utils.files import atomic, write_csv, write_json
+from ttt_utils.files import FORMAT_VERSION, atomic, read_json, write_csv, write_json
 
-FORMAT_VERSION = 1
 KEY = ["model", "method", "variant", "protocol", "shift", "split", "seed"]
 COLUMNS = ["notebook", *KEY, "labels_used", "photos", "accuracy", "macro_f1", "predictions"]
 RUNNING_AS = "TTT_NOTEBOOK"  # set by the runner, so that a renamed copy is recorded under its own name
@@ -35,7 +34,7 @@ def writable_folder(out: Path) -> Path:
 def write_record(out: Path, notebook: str, record: dict[str, Any], tables: dict[str, pd.DataFrame]) -> None:
     """`record` holds `run` (settings, data and versions), `results`, `notes`, `models` and `tuned`."""
     folder = out / "record" / notebook
-    earlier = _read(folder / "record.json") if (folder / "record.json").exists() else {}
+    earlier = read_json(folder / "record.json") if (folder / "record.json").exists() else {}
     record = json.loads(json.dumps({"format": FORMAT_VERSION, "notebook": notebook, **record}))
     with atomic(folder) as partial:
         for path, table in tables.items():
@@ -47,8 +46,24 @@ def write_record(out: Path, notebook: str, record: dict[str, Any], tables: dict[
     if any(earlier.get(part) != record[part] for part in ("run", "results")):
         # It shows other numbers. The runner writes it anew; a run in JupyterLab cannot.
         executed_path(out, notebook).unlink(missing_ok=True)
-    write_json(out / "settings.json", record["run"])
+    make_latest(out, notebook)
+
+
+def make_latest(out: Path, notebook: str) -> None:
+    """The run's settings become this notebook's."""
+    write_json(out / "settings.json", read_json(out / "record" / notebook / "record.json")["run"])
     _join(out)
+
+
+def files_of(out: Path, notebook: str) -> list[Path]:
+    record = read_json(out / "record" / notebook / "record.json")
+    models, masks = (out / "models" / name for name in record["models"]), out.glob("masks/**/*.png")
+    return [
+        executed_path(out, notebook),
+        *(out / "record" / notebook).rglob("*"),
+        *models,
+        *(masks if record["tracking"] else ()),
+    ]
 
 
 def discard_record(out: Path, notebook: str) -> None:
@@ -66,9 +81,9 @@ def read_records(out: Path) -> tuple[list[dict[str, Any]], list[str]]:
     """The records made with the latest run's settings and data, and the names of the others."""
     if not (out / "settings.json").is_file():
         raise StudyError(f"{out} holds no run. Name the --out folder of a finished `ttt-study run`.")
-    latest = _read(out / "settings.json")
+    latest = read_json(out / "settings.json")
     current, others = [], []
-    for record in map(_read, sorted(out.glob("record/[!.]*/record.json"))):
+    for record in map(read_json, sorted(out.glob("record/[!.]*/record.json"))):
         # A setting that one release lacks cannot have decided any of that release's results.
         settings = record["run"]["settings"]
         same = all(settings[name] == latest["settings"][name] for name in settings.keys() & latest["settings"].keys())
@@ -77,16 +92,6 @@ def read_records(out: Path) -> tuple[list[dict[str, Any]], list[str]]:
         else:
             others.append(record["notebook"])
     return current, others
-
-
-def _read(path: Path) -> dict[str, Any]:
-    try:
-        content = json.loads(path.read_bytes())
-    except ValueError:
-        raise StudyError(f"{path} is damaged. Delete it and run the study again.") from None
-    if content.get("format", FORMAT_VERSION) > FORMAT_VERSION:
-        raise StudyError(f"{path} has format {content['format']}. Upgrade ttt-utils to open it.")
-    return content
 
 
 def _join(out: Path) -> None:

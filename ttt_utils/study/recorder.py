@@ -30,6 +30,7 @@ from ttt_utils.study.record import table_path, writable_folder, write_record
 from ttt_utils.study.settings import Settings
 from ttt_utils.video.weights import TrackerCheckpoint
 
+DECIDE_NOTHING = {"notebooks", "data", "out", "cache", "labels", "state_cost"}  # the data has its digest
 LIBRARIES = ("ttt-utils", "torch", "torchvision", "timm", "numpy", "pandas", "pillow")
 
 
@@ -129,11 +130,9 @@ class Recorder:
 
     def finish(self, finding: str) -> None:
         """Store the record and show the notebook's finding."""
-        about, catalog = self.dataset.about, self.dataset.catalog
         run = {
-            "settings": self.settings.model_dump(mode="json", exclude={"notebooks", "data", "out", "cache", "labels"}),
-            "data": dataclasses.asdict(about)
-            | {"digest": _digest(self.dataset), "photos": len(catalog), "classes": self.dataset.classes},
+            "settings": self.settings.model_dump(mode="json", exclude=DECIDE_NOTHING),
+            "data": describe_data(self.dataset),
             "seeds": list(range(self.settings.seeds)),
             "hardware": hardware(),
             "versions": {"python": platform.python_version()} | {name: version(name) for name in LIBRARIES},
@@ -157,5 +156,6 @@ def _kept_name(cached: Path, name: str) -> str:
     return f"{name}-{cached.stem[:8]}.safetensors"
 
 
-def _digest(data: Dataset) -> str:
-    return fingerprint(data.pixels.digests.tobytes(), data.catalog.to_csv(), data.classes)
+def describe_data(data: Dataset) -> dict[str, Any]:
+    digest = fingerprint(data.pixels.digests.tobytes(), data.catalog.to_csv(), data.classes)
+    return dataclasses.asdict(data.about) | {"digest": digest, "photos": len(data.catalog), "classes": data.classes}

@@ -90,7 +90,7 @@ class Settings(Section):
     camera_depth: NonNegativeInt | None = None
     seeds: PositiveInt = 1
     show_photos: bool = True
-    state_cost: bool = False
+    state_cost: bool = True
     backbone: str
     pretrained: bool = False
     weights: Path | None = None

@@ -1,19 +1,17 @@
 """Videos in the DAVIS layout: `JPEGImages/<resolution>/<video>/`, `Annotations/...` and `ImageSets/2017/`."""
 
-import json
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from PIL import Image
+from PIL import ExifTags, Image
 
-from ttt_utils.data.catalog import About
+from ttt_utils.data.catalog import About, read_about
 from ttt_utils.data.corruptions import corrupted
-from ttt_utils.data.dataset import Dataset
-from ttt_utils.data.fetch import download, installing, unpack
+from ttt_utils.data.dataset import Dataset, decoded
+from ttt_utils.data.fetch import install_linked
 from ttt_utils.data.photos import Photos
-from ttt_utils.data.pixels import decode_all
 from ttt_utils.errors import StudyError
 from ttt_utils.video.masks import read_mask
 
@@ -88,14 +86,12 @@ def _listed(root: Path, split: str) -> list[str]:
 def load_davis(folder: Path, size: tuple[int, int], cache: Path) -> Dataset:
     """Every frame at a small `size`: it identifies the data in a run's record."""
     root, catalog = read_davis(folder)
-    return Dataset(
-        catalog, ("video",), decode_all(root, catalog["path"].tolist(), size, cache), _about(root, catalog), cache
-    )
+    return decoded(root, catalog, ["video"], _about(root, catalog), size, cache)
 
 
 def _about(root: Path, catalog: pd.DataFrame) -> About:
-    if (root / "about.json").exists():
-        return About(**json.loads((root / "about.json").read_bytes()))
+    if described := read_about(root):
+        return described
     count, resolution = catalog.groupby("split")["camera"].nunique(), Path(catalog["path"].iloc[0]).parts[1]
     subset = (
         f"{count['train']} videos to train on, {count['tune']} to tune on and {count['val']} to score, at {resolution}"
@@ -111,30 +107,23 @@ def load_videos(folder: Path, split: str, cache: Path) -> list[Video]:
     about = _about(root, catalog)
     for name, rows in catalog[catalog["split"] == split].groupby("camera", sort=False):
         rows, paths = rows.assign(split=name).reset_index(drop=True), rows["path"].tolist()
-        sizes = {_size(root / path) for path in paths}
+        sizes = {frame_size(root / path) for path in paths}
         if len(sizes) > 1:
             raise StudyError(f"The frames of {name} are not all of one size. Export the video again.")
-        data = Dataset(rows, ("video",), decode_all(root, paths, sizes.pop(), cache), about, cache)
+        data = decoded(root, rows, ["video"], about, sizes.pop(), cache)
         masks = (root.joinpath("Annotations", *Path(path).parts[1:]).with_suffix(".png") for path in paths)
         videos.append(Video(str(name), data, tuple(masks)))
     return videos
 
 
-def _size(path: Path) -> tuple[int, int]:
+def frame_size(path: Path) -> tuple[int, int]:
     try:
         with Image.open(path) as frame:
-            return frame.height, frame.width
+            sideways = frame.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+            return (frame.width, frame.height) if sideways else (frame.height, frame.width)
     except (OSError, Image.DecompressionBombError) as error:
         raise StudyError(f"{path} cannot be read as a frame ({error}). Extract or copy it again.") from None
 
 
 def install_davis(target: Path, source: Path | None = None) -> None:
-    """A folder is linked to, not copied."""
-    with installing(target, source) as (partial, scratch):
-        source = source or download(ARCHIVE, scratch / "davis.zip")
-        if source.is_dir():
-            partial.symlink_to(read_davis(source)[0].resolve())
-            if target.is_dir():
-                target.rmdir()
-        else:
-            read_davis(unpack(source, scratch / "unpacked"))[0].rename(partial)
+    install_linked(target, source, ARCHIVE, lambda folder: read_davis(folder)[0])

@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from ttt_utils.cache import stored
 from ttt_utils.data.catalog import About
-from ttt_utils.files import atomic, write_json
+from ttt_utils.files import write_json
 from ttt_utils.fingerprint import fingerprint
 from ttt_utils.video.masks import write_mask
 
@@ -17,18 +18,18 @@ ABOUT = About("Simulated clips", simulated=True, credit="Drawn by this study's s
 
 
 def simulate_clips(cache: Path) -> Path:
-    root = cache / "simulated" / fingerprint(simulate_clips)
-    if not root.exists():
-        with atomic(root, same_if_present=True) as partial:
-            rng = np.random.default_rng(0)
-            (lists := partial / "ImageSets" / "2017").mkdir(parents=True)
-            for split, count in VIDEOS.items():
-                names = [f"{split}-{number}" for number in range(count)]
-                (lists / f"{split}.txt").write_text("\n".join(names) + "\n", encoding="utf-8")
-                for number, name in enumerate(names):
-                    _draw_clip(partial, name, 1 + number % 2, rng)
-            write_json(partial / "about.json", dataclasses.asdict(ABOUT))
-    return root
+    return stored(cache / "simulated" / fingerprint(_draw), _draw)
+
+
+def _draw(root: Path) -> None:
+    rng = np.random.default_rng(0)
+    (lists := root / "ImageSets" / "2017").mkdir(parents=True)
+    for split, count in VIDEOS.items():
+        names = [f"{split}-{number}" for number in range(count)]
+        (lists / f"{split}.txt").write_text("\n".join(names) + "\n", encoding="utf-8")
+        for number, name in enumerate(names):
+            _draw_clip(root, name, 1 + number % 2, rng)
+    write_json(root / "about.json", dataclasses.asdict(ABOUT))
 
 
 def _mottled(rng: np.random.Generator) -> np.ndarray:

@@ -6,10 +6,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from ttt_utils.cache import cached_table, computed
+from ttt_utils.cluster import each
 from ttt_utils.device import hardware
 from ttt_utils.errors import StudyError, unknown
 from ttt_utils.evaluation.intervals import Interval, mean_interval
-from ttt_utils.files import atomic, cached_table
 from ttt_utils.fingerprint import fingerprint
 from ttt_utils.progress import progress
 from ttt_utils.video.adaptation import Adaptation
@@ -38,8 +39,8 @@ def track(
     start = first_tracked(video, protocol)
     first, names = video.mask(start), [file.name for file in video.mask_files[start:]]
     key = fingerprint(track, TRACKERS, checkpoint, adaptation, video.frames, start, first, names, hardware())
-    folder = video.data.cache / "masks" / key
-    if not folder.exists():
+
+    def write(folder: Path) -> None:
         masks = iter([first] * len(names))
         if checkpoint:
             tracker = checkpoint.tracker()
@@ -49,11 +50,11 @@ def track(
                     f"Adapting {checkpoint.name} to {video.name} diverged at lr {adaptation.lr:g}. Lower it."
                 )
             masks = tracker.follow(video.frames[start:], first)
-        with atomic(folder, same_if_present=True) as partial:
-            partial.mkdir()
-            for name, mask in zip(progress(names, f"Tracking {video.name}"), masks, strict=True):
-                write_mask(partial / name, mask)
-    return folder
+        folder.mkdir()
+        for name, mask in zip(progress(names, f"Tracking {video.name}"), masks, strict=True):
+            write_mask(folder / name, mask)
+
+    return computed(video.data.cache / "masks" / key, write)
 
 
 def check_scorable(video: Video, protocol: str) -> list[np.ndarray]:
@@ -97,7 +98,8 @@ def score_all(
     protocol: str = "offline",
 ) -> pd.DataFrame:
     """Indexed by video and object, with `j`, `f` and their mean `jf`."""
-    table = pd.concat(score(video, checkpoint, adaptation, protocol) for video in videos).set_index(["video", "object"])
+    by_video = each(lambda video: score(video, checkpoint, adaptation, protocol), videos, "Videos")
+    table = pd.concat(by_video).set_index(["video", "object"])
     return table.assign(jf=(table["j"] + table["f"]) / 2)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from ttt_utils.cache import computed, stored
 from ttt_utils.data.photos import Photos
 from ttt_utils.device import hardware, seeded
 from ttt_utils.errors import StudyError
@@ -38,8 +39,8 @@ def train_tracker(
 ) -> TrackerCheckpoint:
     """Keeps the last step. Its history has the loss on the same clips of `held_out`, before and during training."""
     key = fingerprint(train_tracker, kind, recipe, list(videos), list(held_out), seed, hardware())
-    path = cache / "models" / f"{key}.safetensors"
-    if not path.exists():
+
+    def write(path: Path) -> None:
         with seeded("initial weights", seed):
             tracker = TRACKERS[kind](TrackerSpec(kind, recipe.channels))
         if recipe.pretrained:
@@ -48,14 +49,14 @@ def train_tracker(
             tracker.check_learnable(video)
         history = _fit(tracker.placed(), recipe, videos, held_out, seed, path.with_suffix(".resume"))
         save_tracker(path, tracker, recipe=dataclasses.asdict(recipe), seed=seed, history=history)
-        path.with_suffix(".resume").unlink(missing_ok=True)
-    return TrackerCheckpoint(path)
+
+    return TrackerCheckpoint(computed(cache / "models" / f"{key}.safetensors", write))
 
 
 def released_tracker(kind: str, file: Path, cache: Path) -> TrackerCheckpoint:
     tracker = from_release(kind, file)
     path = cache / "models" / f"{fingerprint(tracker.spec, dict(tracker.state_dict()))}.safetensors"
-    return TrackerCheckpoint(path) if path.exists() else save_tracker(path, tracker, recipe={}, seed=0, history=[])
+    return TrackerCheckpoint(stored(path, lambda file: save_tracker(file, tracker, recipe={}, seed=0, history=[])))
 
 
 def _fit(

@@ -46,9 +46,8 @@ class TrackerCheckpoint(Checkpoint):
         return tracker.placed()
 
 
-def save_tracker(path: Path, tracker: Tracker, **details: Any) -> TrackerCheckpoint:
-    save_tensors(path, tracker.state_dict(), {"tracker": dataclasses.asdict(tracker.spec), **details})
-    return TrackerCheckpoint(path)
+def save_tracker(path: Path, tracker: Tracker, **details: Any) -> None:
+    save_tensors(path, tracker.state_dict(), tracker=dataclasses.asdict(tracker.spec), **details)
 
 
 def from_imagenet(tracker: Tracker) -> None:

@@ -1,7 +1,6 @@
 # The whole of iWildCam2020-WILDS, for one GPU. Needs `ttt-study data iwildcam`.
 extends: cct-night
 dataset: iwildcam
-state_cost: true
 seeds: 1
 backbone: resnet50.tv_in1k
 height: 224
