@@ -1,7 +1,7 @@
 """Time and peak memory at iWildCam's size: python benchmarks/scale.py SHARE FOLDER, with 35 GB free for a share of 1.
 
 It has the real numbers of photos, cameras and classes. The photos are links to a few generated JPEGs for each class.
-The cache is built at the real 224 pixels; the notebooks get 32, and a tiny network, so that its arithmetic hides nothing.
+The cache is built at the real 224 pixels. The notebooks get 32 and a tiny network, whose arithmetic hides nothing.
 """
 
 import os

@@ -1,13 +1,15 @@
-"""timm encoders, with the two changes that the papers make to them: the CIFAR stem and GroupNorm."""
+"""timm encoders, with the changes that the papers make to them (the CIFAR stem, GroupNorm) and that bfloat16 needs."""
 
 from dataclasses import dataclass
 from typing import Any
 
 import timm
+import torch
 from timm.models import ResNet
 from timm.models.resnet import BasicBlock
 from torch import Tensor, nn
 
+from ttt_utils.device import device
 from ttt_utils.errors import StudyError
 
 # Quarter-width ResNets, which train from scratch on two cores, and their blocks per stage.
@@ -28,6 +30,14 @@ class Float32GroupNorm(nn.GroupNorm):
 
     def forward(self, maps: Tensor) -> Tensor:
         return super().forward(maps.float()).to(maps.dtype)
+
+
+class Float32Stem(nn.Conv2d):
+    """The first convolution. In bfloat16, a standardised dark pixel is off by up to half a grey level."""
+
+    def forward(self, images: Tensor) -> Tensor:
+        with torch.autocast(device().type, enabled=False):
+            return super().forward(images)
 
 
 def _slim_resnet(depth: int) -> ResNet:
@@ -84,6 +94,9 @@ def build_encoder(architecture: Architecture, size: tuple[int, int], download: b
         for path, layer in list(encoder.named_modules()):
             if isinstance(layer, nn.BatchNorm2d):
                 encoder.set_submodule(path, Float32GroupNorm(8, layer.num_features))
+    for layer in encoder.modules():
+        if type(layer) is nn.Conv2d and layer.in_channels == 3:
+            layer.__class__ = Float32Stem
     return encoder
 
 

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from ttt_utils.data.photos import Photos
 from ttt_utils.device import autocast, device
 from ttt_utils.errors import StudyError
+from ttt_utils.models.backbone import Float32Stem
 from ttt_utils.video.attention import to_pixels
 
 RADIUS_AT_480P = 12  # cells; it scales with the video's height
@@ -35,7 +36,7 @@ class Tracker(nn.Module):
         super().__init__()
         self.spec = spec
         layers: dict[str, nn.Module] = {
-            "conv1": nn.Conv2d(3, spec.channels[0], 7, 2, 3, bias=False),
+            "conv1": Float32Stem(3, spec.channels[0], 7, 2, 3, bias=False),
             "bn1": nn.BatchNorm2d(spec.channels[0]),
             "act1": nn.ReLU(inplace=True),
             "maxpool": nn.MaxPool2d(3, 2, 1) if self.stride == 8 else nn.Identity(),
