@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: study test lab lint bench
+.PHONY: study test lab lint bench paper
 
 study: $(INSTALLED)
 	@$(BIN)/ttt-study run
@@ -20,9 +20,9 @@ lint: $(INSTALLED)
 
 bench: $(INSTALLED)
 	$(BIN)/python benchmarks/run.py
-	$(BIN)/python benchmarks/camera_aware.py
-	$(BIN)/python benchmarks/propagation.py
-	$(BIN)/python benchmarks/labelling.py
+
+paper: $(INSTALLED)
+	@$(BIN)/python reports/paper/build.py
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -c 'import sys; sys.version_info >= (3, 11, 4) or sys.exit("Python 3.11.4+ is needed: make PYTHON=python3.11")'

@@ -157,7 +157,7 @@ def test_a_stopped_run_resumes_to_the_same_predictions(
 
     with stopped_at_save(5):
         run("stopped")
-    assert len(torch.load(next(tmp_path.glob("stopped/streams/*/*.resume")))["done"]["logs"]) == 5
+    assert len(torch.load(next(tmp_path.glob("stopped/streams/*/*.resume")))["_done"]["logs"]) == 5
     assert all(resumed.equals(whole) for resumed, whole in zip(run("stopped"), run("whole"), strict=True))
     assert not list(tmp_path.glob("*/streams/.*"))
 

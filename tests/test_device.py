@@ -12,8 +12,7 @@ from ttt_utils import device as choice
 from ttt_utils.data.views import policy
 from ttt_utils.evaluation.adaptation import Logs, prepare
 from ttt_utils.methods import METHODS, State, shot
-from ttt_utils.methods.base import descend
-from ttt_utils.models.objectives import training_losses
+from ttt_utils.models.objectives import descend, training_losses
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import torch
 import torchvision
 from safetensors.torch import load_file
 
-from ttt_utils.device import device, precision
+from ttt_utils.device import autocast, device, precision
 from ttt_utils.errors import StudyError
 from ttt_utils.models import training
 from ttt_utils.models.backbone import Architecture, build_encoder
@@ -75,6 +75,19 @@ def test_the_fast_path_agrees_with_the_plain_model(backbone, dataset):
         plain = model.eval().features(photos.load()).cpu()
     error = (infer(model, photos).features - plain).norm() / plain.norm()
     assert error < (1e-3 if precision() == torch.float32 else 0.05)
+
+
+def test_dark_photos_and_near_ties_get_the_answer_of_float32(dataset, models):
+    model, photos = models["supervised"].load(), dataset.labelled("test").photos
+    with torch.no_grad():
+        model.classifier.weight /= 1000
+        model.classifier.bias /= 1000
+        exact = model.classifier(model.encoder(model.standardised(photos.load()))).cpu()
+        dark = model.standardised(photos.load() / 16)
+        with autocast(device()):
+            first_layer = model.encoder.conv1(dark)
+        assert torch.equal(first_layer, model.encoder.conv1(dark))
+    assert torch.allclose(infer(model, photos).logits, exact, atol=2e-6 if device().type == "cpu" else 1e-4)
 
 
 @pytest.mark.parametrize("stem", ["cifar", "imagenet"])

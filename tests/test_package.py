@@ -31,7 +31,7 @@ def test_the_core_imports_without_jupyter_or_wilds():
 
 
 def test_the_manuals_own_method_runs_from_a_cell(folder, tmp_path, monkeypatch):
-    (cell,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "methods.md").read_text(), re.S)
+    (cell,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "adding-a-method.md").read_text(), re.S)
     monkeypatch.setitem(METHODS, "centred", METHODS["source"])  # so that it is forgotten afterwards
     del METHODS["centred"]
     exec(cell, {"__name__": "__main__"})

@@ -64,7 +64,7 @@ def connect() -> Any:
     try:
         import ray
     except ImportError:
-        raise StudyError("--ray needs an extra. Run: pip install '.[ray]'") from None
+        raise StudyError("--ray needs an extra. Run: pip install 'ttt-utils[ray]'") from None
     with _connecting:
         if not ray.is_initialized():
             # Even with no dashboard and no usage statistics, this server asks cloud metadata hosts where it runs.

@@ -10,6 +10,7 @@ from ttt_utils.errors import StudyError
 
 COLUMNS = ["path", "camera", "sequence", "time", "label", "split"]
 SPLITS = ["train", "id_val", "id_test", "val", "test"]
+AS_TRAINING = {"id_val": "train", "id_test": "train"}  # other days at the training cameras
 
 
 @dataclass(frozen=True)

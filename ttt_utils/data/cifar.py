@@ -2,6 +2,7 @@
 
 import zipfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ from torchvision import datasets
 
 from ttt_utils.data.catalog import About
 from ttt_utils.data.dataset import Dataset
+from ttt_utils.data.fetch import from_torchvision, installing, unpack
 from ttt_utils.data.pixels import store
 from ttt_utils.errors import StudyError
 from ttt_utils.fingerprint import fingerprint
@@ -56,8 +58,22 @@ def load_cifar(folder: Path, cache: Path) -> Dataset:
     pixels = store(cache / "pixels" / fingerprint(images), len(images), (32, 32), lambda rows: {"photo": images[rows]})
     partial = f"A subset: {count:,} of the 50,000 training and {len(test['labels']):,} of the 10,000 test images."
     about = About(
-        f"CIFAR-{len(train['classes'])}",
-        credit="Krizhevsky 2009.",
-        limits=partial if len(images) < 60_000 else "",
+        f"CIFAR-{len(train['classes'])}", credit="Krizhevsky 2009.", limits=partial if len(images) < 60_000 else ""
     )
     return Dataset(catalog, tuple(train["classes"].tolist()), pixels, about, cache)
+
+
+def install_cifar(name: str, target: Path, source: Path | None = None) -> None:
+    """`source` is the official archive, a folder that torchvision reads, or a folder with the two .npz files."""
+    with installing(target, source) as (partial, scratch):
+        partial.mkdir()
+        root = scratch if source is None else source if source.is_dir() else unpack(source, scratch)
+        for part in PARTS:
+            if (root / "train.npz").exists():
+                arrays: dict[str, Any] = read_part(root, part)
+            else:
+                official = from_torchvision(TORCHVISION_CLASSES[name], source, root, part == "train")
+                arrays = {"images": official.data, "labels": official.targets, "classes": official.classes}
+            if f"cifar{len(arrays['classes'])}" != name:
+                raise StudyError(f"{source} has {len(arrays['classes'])} classes, so it is not {name}. Check --from.")
+            np.savez(partial / f"{part}.npz", **arrays)

@@ -33,7 +33,7 @@ def check_corruption(name: str) -> None:
     if name not in (*BENCHMARK, *FAULTS):
         raise unknown("corruption", name, (*BENCHMARK, *FAULTS))
     if name in BENCHMARK and not find_spec("imagecorruptions"):
-        raise StudyError(f"The corruption {name} needs an extra. Run: pip install '.[corruptions]'")
+        raise StudyError(f"The corruption {name} needs an extra. Run: pip install 'ttt-utils[corruptions]'")
 
 
 def corrupted(data: Dataset, split: str, name: str, severity: int) -> Dataset:

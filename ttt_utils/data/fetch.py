@@ -10,10 +10,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pooch
 
-from ttt_utils.data import cifar, iwildcam
+from ttt_utils.data import iwildcam
 from ttt_utils.errors import StudyError
 from ttt_utils.files import atomic
 
@@ -78,19 +77,3 @@ def from_torchvision(kind: Any, source: Path | None, root: Path, *arguments: Any
             f"Could not get {kind.__name__} from {source or 'its home'} ({str(error).split('. ')[0]}). Try the "
             f"download later, {OWN_COPY}"
         ) from None
-
-
-def install_cifar(name: str, target: Path, source: Path | None = None) -> None:
-    """`source` is the official archive, a folder that torchvision reads, or a folder with the two .npz files."""
-    with installing(target, source) as (partial, scratch):
-        partial.mkdir()
-        root = scratch if source is None else source if source.is_dir() else unpack(source, scratch)
-        for part in cifar.PARTS:
-            if (root / "train.npz").exists():
-                arrays: dict[str, Any] = cifar.read_part(root, part)
-            else:
-                official = from_torchvision(cifar.TORCHVISION_CLASSES[name], source, root, part == "train")
-                arrays = {"images": official.data, "labels": official.targets, "classes": official.classes}
-            if f"cifar{len(arrays['classes'])}" != name:
-                raise StudyError(f"{source} has {len(arrays['classes'])} classes, so it is not {name}. Check --from.")
-            np.savez(partial / f"{part}.npz", **arrays)

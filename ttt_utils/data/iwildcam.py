@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from ttt_utils.data.catalog import COLUMNS, SPLITS, About, check_splits, read_about
+from ttt_utils.data.catalog import AS_TRAINING, COLUMNS, SPLITS, About, check_splits, read_about
 from ttt_utils.data.tables import read_table, require
 from ttt_utils.errors import StudyError
 from ttt_utils.files import write_json
@@ -60,7 +60,7 @@ def read(folder: Path) -> tuple[Path, pd.DataFrame, tuple[str, ...], About]:
     require(metadata, table["filename"], inside, f"a file name inside {_PHOTOS}/")
     times = pd.to_datetime(table["datetime"], format="ISO8601", errors="coerce", utc=True).dt.tz_localize(None)
     require(metadata, table["datetime"], times.notna(), "a time such as 2013-06-01 15:40:00.000")
-    names = _class_names(root / "categories.csv")
+    names = read_categories(root / "categories.csv")
     labels = _whole_numbers(metadata, table["y"])
     require(metadata, table["y"], labels.isin(names), "a class that categories.csv lists")
     # Ids without gaps, which is all that `wilds` opens, keep their numbers.
@@ -84,8 +84,7 @@ def read(folder: Path) -> tuple[Path, pd.DataFrame, tuple[str, ...], About]:
 def write_tables(root: Path, catalog: pd.DataFrame, classes: tuple[str, ...], about: About) -> None:
     """Everything but the photos, which belong at `root / path`."""
     table = catalog[COLUMNS].assign(
-        path=catalog["path"].str.removeprefix(f"{_PHOTOS}/"),
-        time=catalog["time"].dt.strftime("%Y-%m-%d %H:%M:%S.000"),
+        path=catalog["path"].str.removeprefix(f"{_PHOTOS}/"), time=catalog["time"].dt.strftime("%Y-%m-%d %H:%M:%S.000")
     )
     table.set_axis(list(_COLUMNS), axis="columns").to_csv(root / "metadata.csv")
     pd.DataFrame({"y": range(len(classes)), "name": classes}).to_csv(root / "categories.csv", index=False)
@@ -98,7 +97,7 @@ def _whole_numbers(path: Path, cells: pd.Series) -> pd.Series:
     return cells.astype(float).astype("int64")
 
 
-def _class_names(path: Path) -> dict[int, str]:
+def read_categories(path: Path) -> dict[int, str]:
     table = read_table(path, ["y", "name"])
     ids = _whole_numbers(path, table["y"])
     used = ids != 99999  # the official file's mark for a species with no photos
@@ -107,7 +106,7 @@ def _class_names(path: Path) -> dict[int, str]:
 
 
 def _check_unseen(catalog: pd.DataFrame, path: Path) -> None:
-    role = catalog["split"].replace({"id_val": "train", "id_test": "train"})
+    role = catalog["split"].replace(AS_TRAINING)
     roles = role.groupby(catalog["camera"]).unique()
     if len(shared := roles[roles.map(len) > 1]):
         raise StudyError(

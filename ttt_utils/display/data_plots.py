@@ -5,19 +5,15 @@ import pandas as pd
 import seaborn as sns
 from matplotlib.figure import Figure
 
+from ttt_utils.data.catalog import AS_TRAINING
 from ttt_utils.data.dataset import Dataset
 from ttt_utils.display.style import SPLIT_COLOURS, panels
 
 MOST_TICKS = 30
 
 
-def _by_role(data: Dataset) -> pd.DataFrame:
-    """The catalog, with the held-out days counted as part of their training cameras."""
-    return data.catalog.assign(split=data.catalog["split"].replace({"id_val": "train", "id_test": "train"}))
-
-
 def overview(data: Dataset) -> Figure:
-    catalog = _by_role(data)
+    catalog = data.catalog.replace({"split": AS_TRAINING})
     figure, (cameras, classes, hours) = panels(3)
     sizes = catalog.groupby(["split", "camera"]).size().sort_values(ascending=False).reset_index(name="photos")
     cameras.bar(sizes.index + 1, sizes["photos"], 1, color=sizes["split"].map(SPLIT_COLOURS), linewidth=0, log=True)
@@ -27,10 +23,7 @@ def overview(data: Dataset) -> Figure:
     classes.set(xlabel="class, by size", ylabel="photos")
     if len(counts) <= 12:
         classes.set_xticks(
-            np.arange(len(counts)) + 1,
-            [data.classes[label] for label in counts.index],
-            rotation=60,
-            ha="right",
+            np.arange(len(counts)) + 1, [data.classes[label] for label in counts.index], rotation=60, ha="right"
         )
     for split, rows in catalog.groupby("split"):
         shares = np.bincount(rows["time"].dt.hour, minlength=24) / len(rows)
@@ -44,7 +37,7 @@ def overview(data: Dataset) -> Figure:
 
 
 def classes_by_camera(data: Dataset) -> Figure:
-    catalog = _by_role(data)
+    catalog = data.catalog.replace({"split": AS_TRAINING})
     commonest = catalog["label"].value_counts().index[:MOST_TICKS]
     figure, axes = panels(3, 1.3 + 0.15 * len(commonest), sharey=True, width_ratios=[3, 1, 2])
     for panel, split in zip(axes, ("train", "val", "test"), strict=True):

@@ -43,11 +43,7 @@ def training_curves(models: Mapping[str, Sequence[Checkpoint]]) -> Figure:
 
 def adaptation_curves(runs: Mapping[str, Evaluation], unadapted: Evaluation) -> Figure:
     figure, axes = panels(3, 2.9)
-    labels = {
-        "contrastive": "contrastive loss",
-        "alignment": "alignment loss",
-        "macro_f1": "test macro-F1 (%)",
-    }
+    labels = {"contrastive": "contrastive loss", "alignment": "alignment loss", "macro_f1": "test macro-F1 (%)"}
     start = pd.DataFrame([{"step": 0, **unadapted.scores}])
     for (name, run), shade in zip(
         runs.items(), [colour("tttpp"), "#0072b2", "#e69f00", "#009e73", "#7b3294"], strict=False
@@ -57,11 +53,7 @@ def adaptation_curves(runs: Mapping[str, Evaluation], unadapted: Evaluation) -> 
             if column in trace:
                 steps = trace.dropna(subset=column)
                 panel.plot(
-                    steps["step"],
-                    steps[column],
-                    color=shade,
-                    linewidth=1,
-                    label=name if panel is axes[2] else None,
+                    steps["step"], steps[column], color=shade, linewidth=1, label=name if panel is axes[2] else None
                 )
     axes[2].axhline(100 * unadapted.scores["macro_f1"], color=colour("source"), linestyle=":", label="no adaptation")
     for panel, label in zip(axes, labels.values(), strict=True):

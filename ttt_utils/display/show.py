@@ -27,10 +27,6 @@ def text(markdown: str, **marks: object) -> None:
     display({"text/markdown": markdown, "text/plain": markdown}, raw=True, metadata={"report": marks})
 
 
-def finding(markdown: str) -> None:
-    text(f"**Finding.** {markdown}")
-
-
 def table(frame: pd.DataFrame, caption: str, formats: Mapping[str, str] | None = None) -> None:
     """A named index is shown as columns. `formats` gives format specifications, such as ".1%", by column."""
     if frame.empty:

@@ -8,13 +8,7 @@ import seaborn as sns
 from matplotlib.figure import Figure
 
 WIDTH = 7.2
-SPLIT_COLOURS = {
-    "train": "#8c8c8c",
-    "id_val": "#bdbdbd",
-    "id_test": "#525252",
-    "val": "#e69f00",
-    "test": "#0072b2",
-}
+SPLIT_COLOURS = {"train": "#8c8c8c", "id_val": "#bdbdbd", "id_test": "#525252", "val": "#e69f00", "test": "#0072b2"}
 _METHOD_COLOURS = {
     "source": "#333333",
     "bn": "#56b4e9",

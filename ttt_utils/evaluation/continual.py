@@ -20,11 +20,11 @@ from ttt_utils.errors import StudyError
 from ttt_utils.evaluation.adaptation import Logs, prepare
 from ttt_utils.evaluation.evaluate import Evaluation, predictions_table
 from ttt_utils.evaluation.segments import Segment
-from ttt_utils.files import atomic
 from ttt_utils.fingerprint import fingerprint
 from ttt_utils.methods import Method, OnlineMethod, Source, State
 from ttt_utils.models.checkpoint import Checkpoint, read_details, save_tensors
 from ttt_utils.models.inference import infer
+from ttt_utils.models.resuming import resumed, save_progress
 from ttt_utils.progress import progress
 
 SECONDS_BETWEEN_SAVES = 30.0
@@ -93,7 +93,7 @@ def continual(
 def _run(
     method: OnlineMethod, state: State, stream: list[Photos], probe: list[Photos], passes: int, seed: int, path: Path
 ) -> None:
-    classes, unfinished = len(state.model.spec.classes), path.with_suffix(".resume")
+    classes = len(state.model.spec.classes)
     with seeded("start", seed):
         method.start(state)
 
@@ -101,10 +101,8 @@ def _run(
         with seeded("predict", seed), torch.no_grad():
             return torch.cat([torch.empty(0, classes), *(method.answer(state, batch).float().cpu() for batch in probe)])
 
-    if unfinished.exists():
-        done = _restore(state, unfinished)
-    else:
-        done = {"stream": [], "probe": [probed()], "logs": [], "seconds": 0.0}
+    state.memory |= resumed(path, _model=state.model, **state.memory)
+    done = state.memory.pop("_done", None) or {"stream": [], "probe": [probed()], "logs": [], "seconds": 0.0}
     logs, saved = Logs(done["logs"]), time.perf_counter()
     for step in progress(range(len(logs), passes * len(stream)), f"Adapting continually ({method.name})"):
         started = time.perf_counter()
@@ -118,7 +116,8 @@ def _run(
         if (step + 1) % len(stream) == 0:
             done["probe"].append(probed())
         if time.perf_counter() - saved >= SECONDS_BETWEEN_SAVES:
-            _save(state, done | {"logs": list(logs)}, unfinished)
+            memory = {name: part for name, part in state.memory.items() if not _made_by_start(part)}
+            save_progress(path, _model=state.model, _done=done | {"logs": list(logs)}, **memory)
             saved = time.perf_counter()
     trace, good = logs.read()
     done |= {
@@ -133,25 +132,8 @@ def _run(
     save_tensors(path, tensors, logs=trace, seconds=done["seconds"])
 
 
-def _save(state: State, done: dict[str, Any], path: Path) -> None:
-    memory = {}
-    for name, part in state.memory.items():
-        if hasattr(part, "state_dict"):
-            memory[name] = part.state_dict()
-        # Functions and lists of the model's own parameters come back with `start`.
-        elif not (callable(part) or (isinstance(part, list) and any(isinstance(item, nn.Parameter) for item in part))):
-            memory[name] = part
-    with atomic(path) as partial:
-        torch.save({"model": state.model.state_dict(), "memory": memory, "done": done}, partial)
-
-
-def _restore(state: State, path: Path) -> dict[str, Any]:
-    """Into the networks and optimisers that `start` has just made."""
-    saved = torch.load(path, weights_only=True)
-    state.model.load_state_dict(saved["model"])
-    for name, part in saved["memory"].items():
-        if hasattr(state.memory.get(name), "load_state_dict"):
-            state.memory[name].load_state_dict(part)
-        else:
-            state.memory[name] = part
-    return saved["done"]
+def _made_by_start(part: object) -> bool:
+    """Functions and lists of the model's own parameters, which cannot be saved."""
+    if isinstance(part, list):
+        return any(isinstance(item, nn.Parameter) for item in part)
+    return callable(part) and not isinstance(part, nn.Module)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+from scipy.stats import entropy
 
 from ttt_utils.evaluation.evaluate import Evaluation
 
@@ -20,8 +21,7 @@ def outcomes(runs: Sequence[Evaluation], baselines: Sequence[Evaluation]) -> pd.
 
 def effective_classes(classes: pd.Series) -> float:
     """exp(entropy) of a class histogram: 1 when every photo has one class, C when all C are equally common."""
-    shares = classes.value_counts(normalize=True).to_numpy()
-    return float(np.exp(-(shares * np.log(shares)).sum()))
+    return float(np.exp(entropy(classes.value_counts())))
 
 
 def spread_per_camera(table: pd.DataFrame, column: str) -> float:

@@ -119,9 +119,7 @@ def predictions_table(rows: pd.DataFrame, probabilities: torch.Tensor) -> pd.Dat
         raise StudyError("The method's answers are not probabilities that sum to 1. Apply softmax to its logits.")
     confidence, classes = probabilities.max(1)
     table = rows[["path", "camera", "label"]].assign(
-        prediction=pd.array(classes.numpy(), "Int64"),
-        confidence=confidence.numpy(),
-        position=range(len(classes)),
+        prediction=pd.array(classes.numpy(), "Int64"), confidence=confidence.numpy(), position=range(len(classes))
     )
     return table.assign(prediction=table["prediction"].mask(table["confidence"].isna()))
 

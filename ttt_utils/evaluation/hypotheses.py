@@ -1,5 +1,7 @@
 """The rule that judges a hypothesis, and the data that two of them are tested on."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
@@ -19,13 +21,7 @@ def judge(*effects: Interval) -> str:
 def with_fewer_labels(data: Dataset, share: float) -> Dataset:
     """The same data with a share of its training photos, which a larger share includes."""
     train = data.split("train").sample(frac=1, random_state=0)
-    return Dataset(
-        data.catalog.drop(train.index[max(6, round(share * len(train))) :]),
-        data.classes,
-        data.pixels,
-        data.about,
-        data.cache,
-    )
+    return replace(data, catalog=data.catalog.drop(train.index[max(6, round(share * len(train))) :]), unshifted=None)
 
 
 def built_streams(data: Dataset, size: int, skewed: bool) -> list[Dataset]:

@@ -25,10 +25,7 @@ class Interval(NamedTuple):
 
 
 def difference(
-    runs: Sequence[Evaluation],
-    baselines: Sequence[Evaluation],
-    metric: str = "macro_f1",
-    unit: str = "camera",
+    runs: Sequence[Evaluation], baselines: Sequence[Evaluation], metric: str = "macro_f1", unit: str = "camera"
 ) -> Interval:
     """The mean over pairs of run - baseline. Each resample draws one set of units for all the pairs.
 

@@ -18,8 +18,8 @@ from torch.nn import functional as F
 from ttt_utils.cache import stored
 from ttt_utils.fingerprint import fingerprint
 from ttt_utils.methods.alignment import distances, moments
-from ttt_utils.methods.base import descend
 from ttt_utils.models.checkpoint import save_tensors
+from ttt_utils.models.objectives import descend
 from ttt_utils.progress import progress
 
 POINTS, WIDTH, SCORE_EVERY = 500, 8, 5

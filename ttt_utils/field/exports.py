@@ -44,14 +44,6 @@ def megadetector(table: pd.DataFrame, classes: Sequence[str], classifier: str) -
     }
 
 
-def to_review(table: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    doubtful = table[table["status"] == OK].sort_values("confidence", kind="stable")
-    return {
-        "Least certain": doubtful,
-        "Changed by adaptation": doubtful[doubtful["prediction"] != doubtful["unadapted_prediction"]],
-    }
-
-
 def contact_sheet(table: pd.DataFrame, pixels: Pixels) -> str:
     def card(row: Any) -> str:
         was = f" (unadapted: {row.unadapted_prediction})" if row.prediction != row.unadapted_prediction else ""
@@ -59,9 +51,11 @@ def contact_sheet(table: pd.DataFrame, pixels: Pixels) -> str:
         source = f"data:image/jpeg;base64,{base64.b64encode(as_jpeg(pixels.array[row.Index])).decode()}"
         return f'<figure><img src="{source}" alt=""><figcaption><b>{answer}</b><br>{path}</figcaption></figure>'
 
+    doubtful = table[table["status"] == OK].sort_values("confidence", kind="stable")
+    changed = doubtful[doubtful["prediction"] != doubtful["unadapted_prediction"]]
     sections = [
         f"<h2>{title}: {min(SHOWN, len(rows))} of {len(rows):,}</h2>{''.join(map(card, rows.head(SHOWN).itertuples()))}"
-        for title, rows in to_review(table).items()
+        for title, rows in (("Least certain", doubtful), ("Changed by adaptation", changed))
     ]
     return (
         f'<!doctype html><meta charset="utf-8"><title>Photos to check</title><style>{_STYLE}</style>{"".join(sections)}'

@@ -7,8 +7,9 @@ from pathlib import Path
 import pandas as pd
 from safetensors import SafetensorError
 
+from ttt_utils.data.iwildcam import read_categories
 from ttt_utils.data.survey import UNLABELLED, check_apart, survey
-from ttt_utils.data.tables import read_table, read_text
+from ttt_utils.data.tables import read_text
 from ttt_utils.errors import StudyError
 from ttt_utils.field.exports import contact_sheet, megadetector
 from ttt_utils.field.labelling import label_cameras
@@ -117,12 +118,9 @@ def _is_ours(model: Path) -> bool:
 
 def _class_names(file: Path) -> list[str]:
     """One a line, or the `categories.csv` of WILDS."""
-    lines = [line.strip() for line in read_text(file).splitlines() if line.strip()]
     if file.suffix.lower() != ".csv":
-        return lines
-    table = read_table(file, ["y", "name"])
-    names = dict(zip(table["y"], table["name"], strict=True))
-    numbers = [str(number) for number in range(len(names.keys() - {"99999"}))]
-    if not names.keys() >= set(numbers):
+        return [line.strip() for line in read_text(file).splitlines() if line.strip()]
+    names = read_categories(file)
+    if sorted(names) != list(range(len(names))):
         raise StudyError(f"{file} must number its classes from 0 without gaps in the column y. Mend that.")
-    return [names[number] for number in numbers]
+    return [names[number] for number in sorted(names)]

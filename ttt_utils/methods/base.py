@@ -98,9 +98,3 @@ class OnlineMethod(Method):
 
 def on_device(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return {name: to_device(tensor) for name, tensor in tensors.items()}
-
-
-def descend(optimiser: torch.optim.Optimizer, loss: Tensor) -> None:
-    optimiser.zero_grad()
-    loss.backward()
-    optimiser.step()

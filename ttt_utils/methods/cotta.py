@@ -15,9 +15,10 @@ from torch.nn import functional as F
 from ttt_utils.data.photos import Photos
 from ttt_utils.data.teacher_views import teacher_view
 from ttt_utils.device import to_device
-from ttt_utils.methods.base import Log, OnlineMethod, State, descend
+from ttt_utils.methods.base import Log, OnlineMethod, State
 from ttt_utils.methods.tent import batch_logits
 from ttt_utils.models.norm import train_only
+from ttt_utils.models.objectives import descend
 
 
 @dataclass(frozen=True)

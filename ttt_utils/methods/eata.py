@@ -13,11 +13,12 @@ from torch.nn.utils import parameters_to_vector
 
 from ttt_utils.data.dataset import SourceData
 from ttt_utils.data.photos import Photos
-from ttt_utils.methods.base import Log, State, descend, on_device
+from ttt_utils.methods.base import Log, State, on_device
 from ttt_utils.methods.losses import entropy, reliable_below
 from ttt_utils.methods.tent import Tent, batch_logits
 from ttt_utils.models.network import Network
 from ttt_utils.models.norm import train_only
+from ttt_utils.models.objectives import descend
 
 
 @dataclass(frozen=True)

@@ -21,10 +21,7 @@ from ttt_utils.models.network import Network
 
 def calibrate(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     """The temperature and class biases that minimise the negative log-likelihood."""
-    log_temperature, bias = (
-        torch.zeros((), requires_grad=True),
-        torch.zeros(logits.shape[1], requires_grad=True),
-    )
+    log_temperature, bias = (torch.zeros((), requires_grad=True), torch.zeros(logits.shape[1], requires_grad=True))
     optimiser = torch.optim.LBFGS([log_temperature, bias], max_iter=100, line_search_fn="strong_wolfe")
 
     def objective() -> Tensor:
@@ -69,12 +66,7 @@ class LabelShift(Method):
         temperature, bias = calibrate(logits, held_out.targets().cpu())
         # The mean prediction, not the label counts: then EM finds no shift where there is none.
         prior = (logits / temperature + bias).softmax(1).mean(0)
-        return {
-            "temperature": temperature,
-            "bias": bias,
-            "prior": prior,
-            "labels_used": torch.tensor(len(held_out)),
-        }
+        return {"temperature": temperature, "bias": bias, "prior": prior, "labels_used": torch.tensor(len(held_out))}
 
     def adapt(self, state: State, photos: Photos) -> Iterator[Log]:
         if len(photos):

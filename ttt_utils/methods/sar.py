@@ -43,14 +43,8 @@ class Sar(Tent):
         if not kept.any():
             return logits.softmax(1), {"kept": 0.0}
         uphill = torch.autograd.grad(entropy(logits)[kept].mean(), parameters)
-        here, length = (
-            [parameter.detach().clone() for parameter in parameters],
-            torch.cat(uphill).norm() + 1e-12,
-        )
-        _assign(
-            parameters,
-            [start + self.radius * slope / length for start, slope in zip(here, uphill, strict=True)],
-        )
+        here, length = ([parameter.detach().clone() for parameter in parameters], torch.cat(uphill).norm() + 1e-12)
+        _assign(parameters, [start + self.radius * slope / length for start, slope in zip(here, uphill, strict=True)])
         entropies = entropy(batch_logits(model, images))
         kept = kept & (entropies < reliable_below(logits))
         if not kept.any():

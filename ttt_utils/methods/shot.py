@@ -15,10 +15,11 @@ from torch.nn import functional as F
 from ttt_utils.data.photos import Photos, even_batches
 from ttt_utils.data.views import Views
 from ttt_utils.device import to_device
-from ttt_utils.methods.base import Log, Method, State, descend
+from ttt_utils.methods.base import Log, Method, State
 from ttt_utils.methods.losses import entropy
 from ttt_utils.models.inference import infer
 from ttt_utils.models.norm import drifting_statistics, train_only
+from ttt_utils.models.objectives import descend
 
 VIEWS = Views(shift=1 / 16)
 
@@ -44,10 +45,7 @@ def shot_losses(logits: Tensor, labels: Tensor, diversity: float, pseudo_weight:
         "diversity": -(average * (average + 1e-5).log()).sum(),
         "pseudo_label": F.cross_entropy(logits, labels),
     }
-    return {
-        "loss": terms["entropy"] - diversity * terms["diversity"] + pseudo_weight * terms["pseudo_label"],
-        **terms,
-    }
+    return {"loss": terms["entropy"] - diversity * terms["diversity"] + pseudo_weight * terms["pseudo_label"], **terms}
 
 
 @dataclass(frozen=True)

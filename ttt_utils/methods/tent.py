@@ -9,10 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from ttt_utils.data.photos import Photos
-from ttt_utils.methods.base import Log, OnlineMethod, State, descend
+from ttt_utils.methods.base import Log, OnlineMethod, State
 from ttt_utils.methods.losses import entropy
 from ttt_utils.models.network import Network
 from ttt_utils.models.norm import batch_statistics, scales_and_shifts, train_only
+from ttt_utils.models.objectives import descend
 
 
 def batch_logits(model: Network, images: Tensor) -> Tensor:

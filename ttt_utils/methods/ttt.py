@@ -13,10 +13,10 @@ from torch import Tensor
 from ttt_utils.data.photos import Photos
 from ttt_utils.data.views import policy, quarter_turns
 from ttt_utils.errors import StudyError
-from ttt_utils.methods.base import Log, OnlineMethod, State, descend
+from ttt_utils.methods.base import Log, OnlineMethod, State
 from ttt_utils.models.network import Network
 from ttt_utils.models.norm import train_only
-from ttt_utils.models.objectives import rotation_loss
+from ttt_utils.models.objectives import descend, rotation_loss
 from ttt_utils.replay import Replayed
 
 

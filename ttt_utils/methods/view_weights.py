@@ -1,6 +1,7 @@
 """Fitting weights for views, from logits of shape (photos, views, classes) and their labels."""
 
 import itertools
+import math
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from torch.nn import functional as F
 from ttt_utils.data.photos import Labelled
 from ttt_utils.errors import StudyError
 from ttt_utils.methods.losses import fit_temperature
+from ttt_utils.models.objectives import descend
 
 FITTED_SHARE = 0.8
 
@@ -32,11 +34,9 @@ def fit_weights(logits: Tensor, labels: Tensor, per_class: bool, epochs: int, lr
     weights = torch.full((views, classes if per_class else 1), 1 / views, requires_grad=True)
     optimiser = torch.optim.SGD([weights], lr, momentum=0.9, weight_decay=1e-4)
     order = torch.randperm(len(labels), generator=torch.Generator().manual_seed(0))
-    batches = [(logits[rows], labels[rows]) for rows in order.tensor_split(-(-len(labels) // 1000))]
+    batches = [(logits[rows], labels[rows]) for rows in order.tensor_split(math.ceil(len(labels) / 1000))]
     for some, their_labels in itertools.islice(itertools.cycle(batches), epochs * max(3, len(batches))):
-        optimiser.zero_grad()
-        F.cross_entropy(weighted(some, weights), their_labels).backward()
-        optimiser.step()
+        descend(optimiser, F.cross_entropy(weighted(some, weights), their_labels))
         weights.data.clamp_(min=0)
     return weights.detach()
 

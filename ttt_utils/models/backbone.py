@@ -1,5 +1,6 @@
 """timm encoders, with the changes that the papers make to them (the CIFAR stem, GroupNorm) and that bfloat16 needs."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -44,22 +45,16 @@ def _slim_resnet(depth: int) -> ResNet:
     # "deep" is the only stem whose width timm lets us set; its three convolutions then give way to one.
     block: Any = BasicBlock  # timm annotates this argument as an instance
     model: Any = ResNet(
-        block,
-        (depth,) * 4,
-        0,
-        channels=(16, 32, 64, 128),
-        stem_type="deep",
-        stem_width=8,
-        zero_init_last=False,
+        block, (depth,) * 4, 0, channels=(16, 32, 64, 128), stem_type="deep", stem_width=8, zero_init_last=False
     )
     model.conv1 = nn.Conv2d(3, 16, 3, stride=2, padding=1, bias=False)
     return model
 
 
-def check_backbone(name: str) -> None:
+def check_backbone(name: str, ours: Collection[str] = SLIM_DEPTHS) -> None:
     family, _, tag = name.partition(".")
     in_timm = name in timm.list_pretrained(f"{family}.*") if tag else timm.is_model(family)
-    if not in_timm and name not in SLIM_DEPTHS:
+    if not in_timm and name not in ours:
         raise StudyError(f"Unknown backbone '{name}'. Give a timm name, such as resnet18.tv_in1k.")
 
 

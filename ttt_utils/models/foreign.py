@@ -31,9 +31,7 @@ def foreign(
         backbone = backbone or _resnet_that_fits(given, model)
         if not classes:
             raise StudyError(f"{model} does not name its classes. List them in order, one a line, for --classes FILE.")
-        if not timm.is_model(backbone.partition(".")[0]):
-            raise StudyError(f"Unknown backbone '{backbone}'. Give a timm name, such as resnet50.")
-        check_backbone(backbone)
+        check_backbone(backbone, ours=())
         side = side or (WILDS_SIDE if _is_from_wilds(Path(model)) else None)
         fixed = size_option(backbone, (side, side)) if side else {}
         original: Any = timm.create_model(backbone, num_classes=len(classes), **fixed)

@@ -33,8 +33,16 @@ def frozen(model: Network, dtype: torch.dtype | None = None) -> Network:
         for block in list(model.encoder.modules()):
             for (_, conv), (name, norm) in itertools.pairwise(list(block.named_children())):
                 if type(conv) in (nn.Conv2d, Float32Stem) and type(norm) is nn.BatchNorm2d:
-                    learnt: Any = norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias
-                    conv.weight, conv.bias = fuse_conv_bn_weights(conv.weight, conv.bias, *learnt)
+                    learnt: Any = (
+                        conv.weight,
+                        conv.bias,
+                        norm.running_mean,
+                        norm.running_var,
+                        norm.eps,
+                        norm.weight,
+                        norm.bias,
+                    )
+                    conv.weight, conv.bias = fuse_conv_bn_weights(*learnt)
                     conv.to((dtype or precision()) if type(conv) is nn.Conv2d else torch.float32)
                     setattr(block, name, nn.Identity())
     return model

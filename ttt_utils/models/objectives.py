@@ -31,3 +31,9 @@ def training_losses(
 
 def rotation_loss(model: Network, turned: Tensor, turns: Tensor) -> Tensor:
     return F.cross_entropy(model.rotation_logits(turned), turns)
+
+
+def descend(optimiser: torch.optim.Optimizer, loss: Tensor) -> None:
+    optimiser.zero_grad()
+    loss.backward()
+    optimiser.step()

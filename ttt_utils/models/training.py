@@ -5,7 +5,6 @@ import dataclasses
 import math
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -17,7 +16,6 @@ from ttt_utils.data.photos import Labelled, even_batches
 from ttt_utils.data.views import policy
 from ttt_utils.device import hardware, seeded, to_device
 from ttt_utils.errors import StudyError, unknown
-from ttt_utils.files import atomic
 from ttt_utils.fingerprint import fingerprint
 from ttt_utils.metrics import scores
 from ttt_utils.models.backbone import Architecture
@@ -25,7 +23,8 @@ from ttt_utils.models.checkpoint import Checkpoint, save_checkpoint
 from ttt_utils.models.inference import infer
 from ttt_utils.models.network import Network, Spec
 from ttt_utils.models.norm import batch_norms, train_only
-from ttt_utils.models.objectives import HEADS, training_losses
+from ttt_utils.models.objectives import HEADS, descend, training_losses
+from ttt_utils.models.resuming import resumed, save_progress
 from ttt_utils.models.weights import load_exactly, read_weights, remap
 from ttt_utils.progress import progress
 
@@ -95,13 +94,7 @@ def make_optimiser(model: Network, recipe: Recipe) -> torch.optim.Optimizer:
 
 def _fit(model: Network, source: SourceData, recipe: Recipe, seed: int, path: Path) -> None:
     optimiser = make_optimiser(model, recipe)
-    unfinished = path.with_suffix(".resume")
-    kept: dict[str, Any] = {"history": [], "score": -1.0}
-    if unfinished.exists():
-        saved = torch.load(unfinished, "cpu", weights_only=True)
-        model.load_state_dict(saved["model"])
-        optimiser.load_state_dict(saved["optimiser"])
-        kept = saved["kept"]
+    kept = resumed(path, model=model, optimiser=optimiser) or {"history": [], "score": -1.0}
     for epoch in progress(range(len(kept["history"]), recipe.epochs), f"Training ({recipe.task}, seed {seed})"):
         with seeded("epoch", seed, recipe.task, epoch):
             losses = train_epoch(model, optimiser, source.train, recipe, epoch)
@@ -111,13 +104,8 @@ def _fit(model: Network, source: SourceData, recipe: Recipe, seed: int, path: Pa
         on_val = scores(source.val.labels, logits.argmax(1).numpy())
         kept["history"].append({"epoch": epoch + 1, **losses, **{f"val_{name}": on_val[name] for name in on_val}})
         if recipe.keep == "last" or on_val["macro_f1"] >= kept["score"]:
-            kept |= {
-                "score": on_val["macro_f1"],
-                "epoch": epoch + 1,
-                "weights": copy.deepcopy(model.state_dict()),
-            }
-        with atomic(unfinished) as partial:
-            torch.save({"model": model.state_dict(), "optimiser": optimiser.state_dict(), "kept": kept}, partial)
+            kept |= {"score": on_val["macro_f1"], "epoch": epoch + 1, "weights": copy.deepcopy(model.state_dict())}
+        save_progress(path, model=model, optimiser=optimiser, **kept)
     training = {name: kept[name] for name in ("epoch", "history")}
     save_checkpoint(path, model.spec, kept["weights"], dataclasses.asdict(recipe), seed, **training)
 
@@ -143,9 +131,7 @@ def train_epoch(
         losses = training_losses(
             recipe.task, model, batch.photos.load(), batch.targets(), policy(recipe.views), log_prior
         )
-        optimiser.zero_grad()
-        losses["loss"].backward()
-        optimiser.step()
+        descend(optimiser, losses["loss"])
         totals = {name: totals.get(name, 0) + loss.detach() for name, loss in losses.items()}
     optimiser.zero_grad()
     model.eval()

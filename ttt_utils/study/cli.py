@@ -29,10 +29,7 @@ def _parser() -> argparse.ArgumentParser:
         "notebooks", nargs="*", metavar="NOTEBOOK", help="numbers, names or paths (default: the profile's)"
     )
     run.add_argument(
-        "--profile",
-        default="demo",
-        metavar="NAME_OR_FILE",
-        help="a shipped profile or a YAML file (default: demo)",
+        "--profile", default="demo", metavar="NAME_OR_FILE", help="a shipped profile or a YAML file (default: demo)"
     )
     run.add_argument("--data", metavar="DIR", help="the data folder (default: data/<data set>)")
     run.add_argument("--out", metavar="DIR", help="where results go (default: reports/runs/<profile>)")
@@ -99,7 +96,8 @@ def _data(arguments: argparse.Namespace) -> Path:
     if arguments.name not in DATA_SETS:
         raise unknown("data set", arguments.name, DATA_SETS)
     from ttt_utils.data.cct_night import install_cct_night
-    from ttt_utils.data.fetch import install_cifar, install_iwildcam
+    from ttt_utils.data.cifar import install_cifar
+    from ttt_utils.data.fetch import install_iwildcam
     from ttt_utils.data.flowers import install_flowers
     from ttt_utils.video.clips import install_davis
 

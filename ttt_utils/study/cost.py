@@ -40,14 +40,11 @@ def _fastest(step: Callable[[], torch.Tensor]) -> float:
     seconds = []
     for _ in range(3):
         started = time.perf_counter()
-        step().sum().item()  # waits for the device
+        if (result := step().sum()).requires_grad:
+            result.backward()
+        result.item()  # waits for the device
         seconds.append(time.perf_counter() - started)
     return min(seconds)
-
-
-def _learnt(loss: torch.Tensor) -> torch.Tensor:
-    loss.backward()
-    return loss
 
 
 def _seconds_per_pass(settings: Settings) -> float:
@@ -57,7 +54,7 @@ def _seconds_per_pass(settings: Settings) -> float:
     model = Network(Spec(settings.architecture(), ("one", "other"), size)).placed().train()
     images, labels = torch.rand(batch, 3, *size, device=device()), torch.zeros(batch, device=device()).long()
     losses = partial(training_losses, "supervised", model, images, labels, policy("simclr"), labels[0])
-    return _fastest(lambda: _learnt(losses()["loss"])) / batch
+    return _fastest(lambda: losses()["loss"]) / batch
 
 
 def _tracking_seconds(settings: Settings, catalog: pd.DataFrame) -> float:
@@ -75,10 +72,10 @@ def _tracking_seconds(settings: Settings, catalog: pd.DataFrame) -> float:
     for kind in plan.trackers:
         recipe = settings.tracker_recipe(kind)
         tracker = TRACKERS[kind](TrackerSpec(kind, recipe.channels)).placed()
-        side = max(64, tracker.crop * height // 240)
+        side = tracker.clip_side(height)
         clips = torch.rand(recipe.batch_size, tracker.clip_frames, 3, side, side, device=device())
         steps = recipe.steps * (kind not in plan.released) + plan.steps * adapted
-        seconds += steps * _fastest(lambda: _learnt(tracker.loss(clips)))  # noqa: B023
+        seconds += steps * _fastest(partial(tracker.loss, clips))
         frame = torch.rand(1, 3, height, height * 16 // 9, device=device())
-        seconds += 2 * tracked * _fastest(partial(tracker.maps, frame))  # propagating takes about as long again
+        seconds += 2 * tracked * _fastest(partial(tracker.requires_grad_(False).maps, frame))  # and to propagate
     return seconds

@@ -139,7 +139,7 @@ class Recorder:
         }
         record = {"run": run, "finding": finding, "results": list(self._results.values()), **self._record}
         write_record(self._out, self.notebook, record, self._tables)
-        show.finding(finding)
+        show.text(f"**Finding.** {finding}")
         if self._out != self.settings.out_folder:
             show.text(f"These results are in {escape(self._out)}, and the report beside it is unchanged.", skip=True)
 

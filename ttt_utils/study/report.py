@@ -48,12 +48,7 @@ def build_report(out: Path) -> Path:
             f"--metadata=subtitle:{run['data']['name']}, profile {run['settings']['profile']}",
             f"--metadata=simulated:{str(run['data']['simulated']).lower()}",
         ]
-        for_html = [
-            "--mathml",
-            "--embed-resources",
-            "--number-sections",
-            f"--template={TEMPLATES / 'report.html'}",
-        ]
+        for_html = ["--mathml", "--embed-resources", "--number-sections", f"--template={TEMPLATES / 'report.html'}"]
         html = pypandoc.convert_text(text, "html", MARKDOWN, [*options, *for_html], verify_format=False)
         source = pypandoc.convert_text(
             text, "typst", MARKDOWN, [*options, f"--template={TEMPLATES / 'report.typ'}"], verify_format=False
@@ -99,10 +94,7 @@ def _chapter(executed: Path, folder: Path) -> Iterator[str]:
 
 
 def _closing(run: dict[str, Any]) -> Iterator[str]:
-    settings, versions = (
-        run["settings"],
-        ", ".join(f"{name} {number}" for name, number in run["versions"].items()),
-    )
+    settings, versions = (run["settings"], ", ".join(f"{name} {number}" for name, number in run["versions"].items()))
     backbone = f"Backbone: {settings['backbone']} at {settings['width']} × {settings['height']} pixels. "
     yield "# How this run was made"
     yield escape(

@@ -3,22 +3,12 @@
 import dataclasses
 import math
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_type_hints
+from typing import Annotated, Any, Literal
 
-from pydantic import (
-    Field,
-    FilePath,
-    NonNegativeInt,
-    PositiveInt,
-    TypeAdapter,
-    ValidationError,
-    field_validator,
-    model_validator,
-)
+from pydantic import Field, FilePath, NonNegativeInt, PositiveInt, field_validator, model_validator
 
 from ttt_utils.data.corruptions import check_corruption
 from ttt_utils.data.simulator import Simulation
-from ttt_utils.data.views import POLICIES
 from ttt_utils.errors import StudyError, unknown
 from ttt_utils.evaluation.continual import check_continual
 from ttt_utils.evaluation.protocols import PROTOCOLS
@@ -26,6 +16,7 @@ from ttt_utils.methods import METHODS, Method
 from ttt_utils.methods.own import method_names
 from ttt_utils.models.backbone import Architecture, check_backbone
 from ttt_utils.models.training import Recipe
+from ttt_utils.study.fields import checked_fields
 from ttt_utils.study.locations import default_data, home
 from ttt_utils.study.sections import (
     Aggregation,
@@ -44,39 +35,6 @@ from ttt_utils.video.training import TrackerRecipe
 def _candidates(values: Any) -> list[Any]:
     parts = split_names(values) if isinstance(values, str) else values
     return parts if isinstance(parts, list) and parts else [values]
-
-
-_CHOICES = {
-    "optimiser": ("adamw", "sgd"),
-    "schedule": ("cosine", "constant"),
-    "keep": ("best", "last"),
-    "views": POLICIES,
-}
-_COUNTS = (
-    "epochs",
-    "batch_size",
-    "steps",
-    "copies",
-    "queue",
-    "neighbours",
-    "supports",
-    "fisher_photos",
-    "references",
-    "views",
-    "order",
-    "magnitudes",
-)
-_SHARES = (
-    "weight",
-    "appearance_shift",
-    "label_shift",
-    "zoom",
-    "doubt",
-    "momentum",
-    "confident",
-    "restore",
-    "label_share",
-)
 
 
 class Settings(Section):
@@ -164,7 +122,7 @@ class Settings(Section):
         return self.data or (None if self.dataset == "simulated" else default_data(self.dataset))
 
     def simulated(self) -> Simulation:
-        return Simulation(**_checked(Simulation, "simulation", self.simulation))
+        return Simulation(**checked_fields(Simulation, "simulation", self.simulation))
 
     def architecture(self) -> Architecture:
         # A timm name with a tag, such as resnet18.tv_in1k, names weights.
@@ -173,17 +131,19 @@ class Settings(Section):
 
     def recipe(self, task: str) -> Recipe:
         """A second stage takes the first one's settings and half its epochs, unless its own section differs."""
-        recipe = Recipe(epochs=self.epochs, **_checked(Recipe, "training", self.training, ("task", "epochs")))
+        recipe = Recipe(epochs=self.epochs, **checked_fields(Recipe, "training", self.training, ("task", "epochs")))
         if task == "supervised":
             return recipe
         section = "rotation" if task == "rotation" else "joint"
         from_scratch = task == "rotation" and self.rotation_norm == "group"
         changes: dict[str, Any] = {"task": task, "epochs": self.epochs if from_scratch else math.ceil(self.epochs / 2)}
-        return dataclasses.replace(recipe, **changes | _checked(Recipe, section, getattr(self, section), ("task",)))
+        return dataclasses.replace(
+            recipe, **changes | checked_fields(Recipe, section, getattr(self, section), ("task",))
+        )
 
     def tracker_recipe(self, kind: Any) -> TrackerRecipe:
         return TrackerRecipe(
-            **_checked(TrackerRecipe, f"tracking.training.{kind}", self.tracking.training.get(kind, {}))
+            **checked_fields(TrackerRecipe, f"tracking.training.{kind}", self.tracking.training.get(kind, {}))
         )
 
     def method(self, name: str) -> Method:
@@ -197,31 +157,8 @@ class Settings(Section):
 
     def _given(self, name: str) -> dict[str, tuple[Any, ...]]:
         return {
-            key: tuple(_checked(METHODS[name], f"tuning.{name}", {key: value})[key] for value in _candidates(values))
+            key: tuple(
+                checked_fields(METHODS[name], f"tuning.{name}", {key: value})[key] for value in _candidates(values)
+            )
             for key, values in self.tuning.get(name, {}).items()
         }
-
-
-def _checked(kind: type, section: str, given: dict[str, Any], reserved: tuple[str, ...] = ()) -> dict[str, Any]:
-    """`given` as fields of the dataclass `kind`, each of the right type and in range."""
-    known, checked = [field.name for field in dataclasses.fields(kind) if field.name not in reserved], {}
-    for name, value in given.items():
-        if name == "epochs" and name in reserved:
-            raise StudyError(f"Unknown parameter '{section}.epochs'. Set `epochs` itself.")
-        if name not in known:
-            raise unknown("parameter", f"{section}.{name}", (f"{section}.{field}" for field in known))
-        wanted = get_type_hints(kind)[name]
-        if name in _CHOICES and wanted is str:
-            wanted = Literal[tuple(_CHOICES[name])]
-        elif name == "shrinkage":
-            wanted = Annotated[float, Field(ge=0.001, le=1)]  # with none, the covariance has no inverse
-        elif wanted in (int, float):
-            lowest = 1 if name in _COUNTS or name.endswith(("_cameras", "_camera")) else 0
-            wanted = Annotated[wanted, Field(ge=lowest, le=1 if name in _SHARES else None, allow_inf_nan=False)]
-        try:
-            checked[name] = TypeAdapter(wanted).validate_python(value)
-        except ValidationError as error:
-            raise StudyError(
-                f"The parameter '{section}.{name}' cannot be {value!r}. {error.errors()[0]['msg']}."
-            ) from None
-    return checked

@@ -12,8 +12,8 @@ import torch
 
 from ttt_utils.data.photos import Photos
 from ttt_utils.device import seeded
-from ttt_utils.methods.base import descend
 from ttt_utils.models.norm import batch_norms, batch_statistics, scales_and_shifts, train_only
+from ttt_utils.models.objectives import descend
 from ttt_utils.video.tracker import Tracker
 
 FRAMES_FOR_STATISTICS = 8  # evenly spaced, in one batch, so that each layer sees the mixed statistics before it

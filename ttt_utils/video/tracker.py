@@ -76,11 +76,14 @@ class Tracker(nn.Module):
     def placed(self) -> "Tracker":
         return self.to(device(), memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
 
+    def clip_side(self, height: int) -> int:
+        return min(height, max(64, self.crop * height // 240))
+
     def draw_clips(self, videos: Sequence[Photos], count: int) -> Tensor:
         """Random squares of random videos, with one or two frames skipped between frames where there is room."""
         length = min(self.clip_frames, *map(len, videos))
         smallest = min(min(video.size) for video in videos)
-        side, clips = min(smallest, max(64, self.crop * smallest // 240)), []
+        side, clips = self.clip_side(smallest), []
         for choice in torch.randint(len(videos), (count,)).tolist():
             video = videos[choice]
             gap = min(1 + int(torch.randint(3, ())), (len(video) - 1) // (length - 1))

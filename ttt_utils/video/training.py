@@ -13,9 +13,9 @@ from ttt_utils.cache import computed, stored
 from ttt_utils.data.photos import Photos
 from ttt_utils.device import hardware, seeded
 from ttt_utils.errors import StudyError
-from ttt_utils.files import atomic
 from ttt_utils.fingerprint import fingerprint
-from ttt_utils.methods.base import descend
+from ttt_utils.models.objectives import descend
+from ttt_utils.models.resuming import resumed, save_progress
 from ttt_utils.progress import progress
 from ttt_utils.video.tracker import Tracker, TrackerSpec
 from ttt_utils.video.weights import TRACKERS, TrackerCheckpoint, from_imagenet, from_release, save_tracker
@@ -47,7 +47,7 @@ def train_tracker(
             from_imagenet(tracker)
         for video in (*videos, *held_out):
             tracker.check_learnable(video)
-        history = _fit(tracker.placed(), recipe, videos, held_out, seed, path.with_suffix(".resume"))
+        history = _fit(tracker.placed(), recipe, videos, held_out, seed, path)
         save_tracker(path, tracker, recipe=dataclasses.asdict(recipe), seed=seed, history=history)
 
     return TrackerCheckpoint(computed(cache / "models" / f"{key}.safetensors", write))
@@ -60,12 +60,7 @@ def released_tracker(kind: str, file: Path, cache: Path) -> TrackerCheckpoint:
 
 
 def _fit(
-    tracker: Tracker,
-    recipe: TrackerRecipe,
-    videos: Sequence[Photos],
-    held_out: Sequence[Photos],
-    seed: int,
-    unfinished: Path,
+    tracker: Tracker, recipe: TrackerRecipe, videos: Sequence[Photos], held_out: Sequence[Photos], seed: int, path: Path
 ) -> list[dict[str, Any]]:
     optimiser = torch.optim.Adam(tracker.parameters(), recipe.lr, fused=True)
 
@@ -77,13 +72,8 @@ def _fit(
             ]
         return float(torch.stack(losses).mean())
 
-    if unfinished.exists():
-        saved = torch.load(unfinished, "cpu", weights_only=True)
-        tracker.load_state_dict(saved["tracker"])
-        optimiser.load_state_dict(saved["optimiser"])
-        history = saved["history"]
-    else:
-        history = [{"step": 0, "loss": None, "held_out_loss": held_out_loss()}]
+    saved = resumed(path, tracker=tracker, optimiser=optimiser)
+    history = saved.get("history") or [{"step": 0, "loss": None, "held_out_loss": held_out_loss()}]
     length = max(1, math.ceil(recipe.steps / ROUNDS))
     for start in progress(range(history[-1]["step"], recipe.steps, length), f"Training {tracker.spec.kind}"):
         steps, losses = range(start, min(start + length, recipe.steps)), []
@@ -98,8 +88,5 @@ def _fit(
         )
         if not math.isfinite(history[-1]["loss"]):
             raise StudyError(f"The loss of {tracker.spec.kind} turned NaN by step {steps.stop}. Lower its `lr`.")
-        with atomic(unfinished) as partial:
-            torch.save(
-                {"tracker": tracker.state_dict(), "optimiser": optimiser.state_dict(), "history": history}, partial
-            )
+        save_progress(path, tracker=tracker, optimiser=optimiser, history=history)
     return history

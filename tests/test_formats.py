@@ -1,0 +1,45 @@
+"""`format-1` was written by the first release, from simulated photos. It is never written again."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from pypdf import PdfReader
+
+from ttt_utils.data.dataset import load_dataset
+from ttt_utils.data.simulator import Simulation, simulate
+from ttt_utils.errors import StudyError
+from ttt_utils.field.labelling import label_cameras
+from ttt_utils.field.predictor import choose, open_models
+from ttt_utils.study.report import build_report
+
+
+@pytest.fixture
+def run(tmp_path):
+    return shutil.copytree(Path(__file__).with_name("format-1"), tmp_path / "run")
+
+
+def test_its_report_is_rebuilt(run):
+    text = " ".join(page.extract_text() for page in PdfReader(build_report(run)).pages)
+    assert "What should you run on your own cameras?" in text and "label-shift" in text
+
+
+@pytest.mark.parametrize("method", ["source", "bn", "label-shift"])
+def test_its_models_still_give_its_predictions(method, run, tmp_path):
+    source, offers = open_models(run / "models")
+    simulation = Simulation(**json.loads((run / "settings.json").read_text())["settings"]["simulation"])
+    data = load_dataset(simulate(simulation, tmp_path), source.spec.size, tmp_path)
+    unadapted, chosen, _ = choose(source, offers, method)
+    row = pd.read_csv(run / "results.csv").query("method == @method and split == 'test'")
+    then = pd.read_parquet(run / row["predictions"].item())["prediction"].to_numpy(int)
+    now = label_cameras(data, unadapted, chosen)["prediction"].to_numpy(int)
+    assert chosen.calibration and len(set(then)) > 2 and (now == then).mean() > 0.95  # it was made in float32
+
+
+def test_a_later_format_is_refused_by_name(run):
+    record = next(run.glob("record/*/record.json"))
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"format": 2}))
+    with pytest.raises(StudyError, match="has format 2"):
+        build_report(run)
