@@ -1,52 +1,41 @@
 """How often bfloat16 gives float32's answer: python benchmarks/precision.py PROFILE MODELS_FOLDER [METHOD...]
 
-Every checkpoint in the folder labels all the profile's photos outside `train`, in both precisions.
+The folder's checkpoints label all the photos outside `train`, per camera, in both precisions. A method takes the
+settings that the profile's published run chose.
 """
 
-import json
 import os
 import sys
 import tempfile
 from pathlib import Path
 
-import pandas as pd
-
 from ttt_utils import device
 from ttt_utils.evaluation.evaluate import evaluate
 from ttt_utils.evaluation.protocols import PER_CAMERA
+from ttt_utils.files import read_json
+from ttt_utils.methods import METHODS
 from ttt_utils.models.checkpoint import Checkpoint
 from ttt_utils.study.bench import open_dataset
 from ttt_utils.study.profile import load_settings
 
 
-def main(profile: str, folder: Path, methods: list[str], scratch: str) -> None:
-    settings, rows = load_settings(profile, {"out": scratch}), []
-    data, models = open_dataset(settings), json.loads((folder / "manifest.json").read_bytes())["models"]
+def main(profile: str, folder: Path, names: list[str], scratch: str) -> None:
+    data = open_dataset(load_settings(profile, {"out": scratch}))
     data = data.keeping(data.catalog.query("split != 'train'").assign(split="test"))
-    for checkpoint in (Checkpoint(folder / name) for name, entry in models.items() if "recipe" in entry):
-        for method in map(settings.method, methods):
-            if (checkpoint.task == "pretrained") != (method.needs == "pretrained"):
+    offers = read_json(Path(__file__).parents[1] / "reports" / profile / "models" / "manifest.json").get("offers", {})
+    checkpoints = [file for file in map(Checkpoint, sorted(folder.glob("*.safetensors"))) if "spec" in file.details]
+    for name in names:
+        method = METHODS[name](**offers.get(name, {}).get("settings", {}))
+        for checkpoint in checkpoints:
+            if checkpoint.task != method.needs and (name != "source" or checkpoint.task == "pretrained"):
                 continue
             answers = []
             for precision in ("auto", "float32"):
                 os.environ["TTT_PRECISION"] = precision
                 device.precision.cache_clear()
                 answers.append(evaluate(data, checkpoint, method, PER_CAMERA).predictions["prediction"])
-            same = int((answers[0] == answers[1]).sum())
-            rows.append(
-                {
-                    "model": f"{checkpoint.name} {checkpoint.seed}",
-                    "method": method.name,
-                    "photos": len(answers[0]),
-                    "same": same,
-                }
-            )
-    table = pd.DataFrame(rows)
-    print(
-        table.to_string(index=False),
-        table.groupby("method")[["photos", "same"]].sum().eval("share = same / photos"),
-        sep="\n",
-    )
+            same = answers[0] == answers[1]
+            print(f"{name}, {checkpoint.name}: {same.sum():,} of {len(same):,} ({same.mean():.1%})", flush=True)
 
 
 if __name__ == "__main__":

@@ -24,7 +24,9 @@ from ttt_utils.field.predictor import recommended
 from ttt_utils.methods import METHODS
 from ttt_utils.study.cli import main
 
-HOW_TO = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[1] / "docs" / "methods.md").read_text(), re.S)[0]
+HOW_TO = re.findall(
+    r"```python\n(.*?)```", (Path(__file__).parents[1] / "docs" / "adding-a-method.md").read_text(), re.S
+)[0]
 ANSWER = ["prediction", "confidence", "unadapted_prediction"]
 
 

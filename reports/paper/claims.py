@@ -1,0 +1,170 @@
+"""Each claim of the five papers, with its published figure, ours, and the verdict that follows from them."""
+
+import pandas as pd
+from stored import CONTROL, FAILURE, FLOWERS, METHODS, QUOTED, STEM, STREAM, VIDEO, in_accuracy, negated
+
+from ttt_utils.display.text import percent, points, with_interval
+from ttt_utils.evaluation.diagnosis import outcomes
+from ttt_utils.evaluation.hypotheses import SMALLEST_EFFECT
+from ttt_utils.evaluation.intervals import Interval
+from ttt_utils.study.locations import PACKAGE
+
+YES, NO, OPEN = "reproduced", "not reproduced", "not testable at this scale"
+NEGLIGIBLE = 0.005  # where a paper's own figure is not available
+TRACKERS = {"videowalk": "VideoWalk", "mast": "MAST"}
+PUBLISHED_TRACKING = pd.read_csv(PACKAGE / "study" / "published_tracking.csv", index_col=["shift", "method"]) / 100
+Row = tuple[str, str, str, str]
+
+
+def gains(claim: str, ours: Interval, published: float | None = None) -> Row:
+    """The claim is that `ours` is positive."""
+    verdict = YES if ours.low > 0 else NO if ours.high < (published or NEGLIGIBLE) else OPEN
+    return claim, "–" if published is None else points(published), with_interval(ours), verdict
+
+
+def at_most(claim: str, ours: Interval, published: float | None = None) -> Row:
+    """The claim is that `ours` is not positive."""
+    verdict = NO if ours.low > 0 else YES if ours.high < SMALLEST_EFFECT else OPEN
+    return claim, "–" if published is None else points(published), with_interval(ours), verdict
+
+
+def published_tracking(kind: str, method: str, protocol: str, shift: str) -> float:
+    return PUBLISHED_TRACKING.loc[(shift, method)].filter(like=f"{kind} {protocol}").mean()
+
+
+def student_report() -> list[Row]:
+    source, gib = METHODS.runs("source", protocol="pooled"), STEM.notes["gib"]
+    ours = {name: in_accuracy(METHODS.runs(name, protocol="pooled"), source) for name in ("tttpp", "tent", "shot")}
+    theirs = {name: QUOTED[f"report {name}"] - QUOTED["report source"] for name in ours}
+    cameras = pd.DataFrame(FAILURE.notes["cameras"]).loc["source accuracy"]
+    guesses = {"supported": YES, "refuted": NO, "too little data": OPEN}
+    return [
+        (
+            "The CIFAR stem exhausts a GPU's memory",
+            "a crash",
+            f"{gib['CIFAR']:.0f} GiB, not {gib['ImageNet']:.1f}",
+            YES if STEM.notes["largest_batch"]["CIFAR"] < 256 <= STEM.notes["largest_batch"]["ImageNet"] else NO,
+        ),
+        ("Accuracy of the joint model on iWildCam", percent(QUOTED["report source"]), "not run", OPEN),
+        (
+            "Accuracy differs severalfold between cameras",
+            f"{percent(QUOTED['report worst camera'])} to {percent(QUOTED['report best camera'])}",
+            f"{percent(cameras.min())} to {percent(cameras.max())}",
+            YES if cameras.max() > 2 * cameras.min() else NO,
+        ),
+        at_most("TTT++ gains nothing on unseen cameras", ours["tttpp"], theirs["tttpp"]),
+        at_most("The same, in macro-F1", METHODS.gain("gains", "pooled", "tttpp")),
+        gains("TENT gains a little", ours["tent"], theirs["tent"]),
+        gains("SHOT loses heavily (points lost)", negated(ours["shot"]), -theirs["shot"]),
+        *(
+            (f"Guess: {guess} (macro-F1)", "–", judged["measured"], guesses[judged["verdict"]])
+            for guess, judged in list(FAILURE.notes["hypotheses"].items())[:3]
+        ),
+    ]
+
+
+def _control(claim: str) -> Interval:
+    """Those claims are stored as text."""
+    text = CONTROL.notes["claims"][claim]["evidence (points)"].replace("−", "-")
+    return Interval(*(float(number.strip("(),")) / 100 for number in text.split()))
+
+
+def rotation_training() -> list[Row]:
+    return [
+        gains("Standard TTT helps under corruption", CONTROL.gain("gains", "ttt")),
+        gains("Online TTT helps more", _control("Online TTT beats standard TTT")),
+        *(
+            at_most(f"{kind} TTT does no harm on clean images (points lost)", negated(_control(stored)))
+            for kind in ("Standard", "Online")
+            for stored in [f"{kind} TTT is no worse on clean images"]
+        ),
+        ("Online TTT improves along an ImageNet-C stream", "–", "not run", OPEN),
+    ]
+
+
+def noise_robust() -> list[Row]:
+    def worth(part: str) -> Interval:
+        return negated(STREAM.gain("ablations", f"noise-robust {part}"))
+
+    clean, noisy = (STREAM.runs("cotta", shift=f"noise {variance}") for variance in ("0", "0.03"))
+    return [
+        gains("Added noise degrades CoTTA (points lost)", in_accuracy(clean, noisy)),
+        gains("It beats CoTTA without added noise", STREAM.gain("duel", "0")),
+        gains("It beats CoTTA with noise of variance 0.03", STREAM.gain("duel", "0.03")),
+        gains("It beats CoTTA with noise of variance 0.09", STREAM.gain("duel", "0.09")),
+        gains("The Taylor series helps", worth("without the Taylor series")),
+        gains("Weighting by uncertainty helps", worth("without reweighting")),
+        gains("Negative learning helps", worth("without negative learning")),
+        gains("Soft pseudo-labels beat one-hot ones", worth("with one-hot pseudo-labels")),
+        ("The same holds on CIFAR-100-C and ImageNet-C", "–", "not run", OPEN),
+    ]
+
+
+def video() -> list[Row]:
+    def concluded(claim: str, kind: str, stored: str, published: str = "–") -> Row:
+        judged = VIDEO.notes["conclusions"][f"{kind}: {stored}"]
+        ours = "tuning chose no adaptation" if "α" in judged["verdict"] else judged["evidence (points)"]
+        return f"{TRACKERS[kind]}: {claim}", published, ours, {"holds": YES, "fails": NO}.get(judged["verdict"], OPEN)
+
+    rows = []
+    for kind in TRACKERS:
+        mild = points(published_tracking(kind, "bn", "offline", "clean"))
+        rows.append(concluded("little change on clean video", kind, "On clean video, bn changes little", mild))
+        for protocol in ("offline", "online"):
+            worst = VIDEO.notes["recovery"][f"{kind}/{protocol}"]
+            theirs = points(published_tracking(kind, worst["method"], protocol, worst["condition"]))
+            claim = f"a gain under {worst['condition'].replace('gaussian_', '')}, {protocol}"
+            rows.append(concluded(claim, kind, f"Under the worst shift, adapting helps {protocol}", theirs))
+        mixing = "On clean video, mixing statistics beats replacing them"
+        rows.append(concluded("mixing statistics beats replacing them", kind, mixing))
+        rows.append(concluded("the best method depends on the shift", kind, "The best method depends on the shift"))
+    return rows
+
+
+def views() -> list[Row]:
+    changed = outcomes(FLOWERS.runs("views-mean"), FLOWERS.runs("views-original"))[["corrected", "corrupted"]].sum()
+    mobile = in_accuracy(*(FLOWERS.runs(f"views-{rule}", "MobileNetV2") for rule in ("learned", "mean")))
+    correlation, classes = FLOWERS.notes["rank_correlation"], len(FLOWERS.record["run"]["data"]["classes"])
+
+    def lead(one: str, other: str) -> float:
+        return QUOTED[one] - QUOTED[other]
+
+    return [
+        gains("Averaging views helps", FLOWERS.gain("mean_gain"), lead("ResNet-18 mean", "ResNet-18 original")),
+        (
+            "Averaging also breaks many right answers",
+            "–",
+            f"{changed['corrupted']} broken, {changed['corrected']} mended",
+            YES if changed["corrupted"] > changed["corrected"] / 3 else NO,
+        ),
+        gains(
+            "Learnt weights beat the mean: ResNet-18",
+            FLOWERS.gain("learned_gain", "standard"),
+            lead("ResNet-18 learned", "ResNet-18 mean"),
+        ),
+        gains("The same with MobileNetV2", mobile, lead("MobileNetV2 learned", "MobileNetV2 mean")),
+        gains("The same with ResNet-18 and the expanded views", FLOWERS.gain("learned_gain", "expanded")),
+        gains(
+            "MobileNetV2 with views beats plain ResNet-50",
+            FLOWERS.gain("small_against_large", "MobileNetV2 with views − plain ResNet-50"),
+            lead("MobileNetV2 learned", "ResNet-50 original"),
+        ),
+        (
+            "A class's weights reflect how much it varies",
+            "–",
+            f"rank correlation {correlation:.2f}",
+            YES if correlation > 1.96 / (classes - 1) ** 0.5 else OPEN,
+        ),
+        ("The same holds on ImageNet, CIFAR-100 and STL-10", "–", "not run", OPEN),
+    ]
+
+
+def claims() -> dict[str, list[Row]]:
+    """By the key of each paper's reference."""
+    return {
+        "report": student_report(),
+        "sun": rotation_training(),
+        "noise": noise_robust(),
+        "azimi": video(),
+        "shanmugam": views(),
+    }

@@ -1,0 +1,146 @@
+"""The numbers in the paper's prose, as text."""
+
+import pandas as pd
+from stored import (
+    AWARE,
+    CONTROL,
+    DATA,
+    FAILURE,
+    FLOWERS,
+    HERE,
+    JOINT,
+    METHODS,
+    NIGHT_STREAM,
+    NIGHT_VIEWS,
+    OWN,
+    QUOTED,
+    STEM,
+    STREAM,
+    TTTPP,
+    VIDEO,
+    negated,
+)
+
+from ttt_utils.display.tables import mean_score
+from ttt_utils.display.text import percent, points, spread, with_interval
+from ttt_utils.evaluation.intervals import difference, mean_interval
+
+
+def intervals() -> dict[str, str]:
+    source = METHODS.runs("source", protocol="pooled")
+    streams = pd.DataFrame(FAILURE.notes["stream_gains"]["tttpp"])
+    found = {
+        "pooled": METHODS.gain("gains", "pooled", "tttpp"),
+        "per-camera": METHODS.gain("gains", "per-camera", "tttpp"),
+        "beyond-refresh": TTTPP.gain("beyond_refresh"),
+        "joint": difference(source, JOINT.runs("source", "supervised")),
+        "rung-contrast": TTTPP.gain("ladder_steps", "the contrastive term"),
+        "rung-tuning": TTTPP.gain("ladder_steps", "tuning on validation"),
+        "balanced": mean_interval(streams["balanced"]),
+        "skewed": mean_interval(streams["skewed"]),
+        "aware-folds": AWARE.gain("gains", "held-out"),
+        "aware-test": AWARE.gain("gains", "test"),
+        "aware-one": AWARE.gain("by_limit", "test", "1"),
+        "aware-over-probe": difference(AWARE.runs("camera-aware"), AWARE.runs("linear-probe", "linear probe")),
+        "cifar-tttpp": CONTROL.gain("gains", "tttpp"),
+        "cifar-bn": CONTROL.gain("gains", "bn"),
+        "cifar-ttt": CONTROL.gain("gains", "ttt"),
+        "cifar-ttt-online": CONTROL.gain("gains", "ttt-online"),
+        "cotta": STREAM.gain("gains", "cotta", "0"),
+        "cotta-noisy": STREAM.gain("gains", "cotta", "0.03"),
+        "cotta-night": NIGHT_STREAM.gain("gains", "cotta", "0"),
+        "teacher": negated(STREAM.gain("ablations", "cotta without a teacher")),
+        "duel": STREAM.gain("duel", "0.03"),
+        "drift": STREAM.gain("drift", "noise-robust"),
+        "released": STREAM.gain("ablations", "noise-robust with the released loss"),
+        "learned": FLOWERS.gain("learned_gain", "standard"),
+        "learned-expanded": FLOWERS.gain("learned_gain", "expanded"),
+        "night-views": NIGHT_VIEWS.gain("mean_gain"),
+        "night-views-whole": difference(NIGHT_VIEWS.runs("views-mean"), NIGHT_VIEWS.runs("source")),
+        "night-learned": NIGHT_VIEWS.gain("learned_gain", "standard"),
+        "mast-won": VIDEO.gain("recovery", "mast/offline", "won back"),
+    }
+    return {name: with_interval(interval) for name, interval in found.items()}
+
+
+def percentages() -> dict[str, str]:
+    effects, ladder, calibration = FAILURE.notes["effects"], TTTPP.notes["ladder"], OWN.notes["calibration_error"]
+    dino, spot = "DINOv2-B at 336 pixels", pd.read_csv(HERE / "spot_check.csv")
+    found = {
+        "dino-probe": mean_score(AWARE.runs("linear-probe", dino, split="held-out")),
+        "dino-aware": mean_score(AWARE.runs("camera-aware", dino, split="held-out")),
+        "folds-source": mean_score(AWARE.runs("source", "fine-tuned", split="held-out")),
+        "spot-largest": (spot["today"] - spot["stored"]).abs().max(),
+        "seed-sd": spot.query("method == 'source'")["seed_sd"].max(),
+        "seen": mean_score(JOINT.runs("source", split="id_test")),
+        "report-recipe": ladder["the report's recipe"]["source"],
+        "mended-recipe": ladder["a fine-tuning rate"]["source"],
+        "oracle": TTTPP.notes["oracle_gain"]["TTT++"],
+        "corrected": effects["tttpp"]["corrected"],
+        "corrupted": effects["tttpp"]["corrupted"],
+        "rotation": METHODS.notes["pretext"]["test"]["rotation_accuracy"],
+        "added-error": CONTROL.notes["added_error"],
+        "moons-last": CONTROL.notes["moons"]["tttpp"]["last"],
+        "moons-best": CONTROL.notes["moons"]["tttpp"]["best"],
+        "moons-ttt": CONTROL.notes["moons"]["ttt"]["last"],
+        "moons-their-seed": CONTROL.notes["moons_published_seed"]["tttpp"],
+        "uncalibrated": calibration["as the method gives it"],
+        "calibrated": calibration["calibrated"],
+        "mast-lost": VIDEO.notes["recovery"]["mast/offline"]["lost"],
+        "videowalk-lost": VIDEO.notes["recovery"]["videowalk/offline"]["lost"],
+    }
+    found |= VIDEO.notes["clean"] | {f"quoted-{name.replace(' ', '-')}": value for name, value in QUOTED.items()}
+    return {name: percent(value) for name, value in found.items()}
+
+
+def counts() -> dict[str, str]:
+    verdicts = [
+        METHODS.gain("gains", protocol, name).verdict for protocol, of in METHODS.notes["gains"].items() for name in of
+    ]
+    folds, test = (
+        AWARE.runs("source", "fine-tuned", split="held-out")[0].predictions,
+        JOINT.runs("source")[0].predictions,
+    )
+    found = {f"{split}-photos".replace("_", "-"): count for split, count in DATA.notes["photos"].items()} | {
+        "photos": DATA.record["run"]["data"]["photos"],
+        "species": len(DATA.record["run"]["data"]["classes"]),
+        "test-cameras": test["camera"].nunique(),
+        "val-cameras": JOINT.runs("source", split="val")[0].predictions["camera"].nunique(),
+        "fold-photos": len(folds),
+        "fold-cameras": folds["camera"].nunique(),
+        "methods": len(METHODS.notes["gains"]["pooled"]),
+        "pairs": len(verdicts),
+        "helps": verdicts.count("helps"),
+        "harms": verdicts.count("harms"),
+        "cameras-harmed": FAILURE.notes["effects"]["tttpp"]["cameras harmed"],
+        "aware-helped": sum(change > 0 for change in AWARE.notes["by_camera"]["camera-aware"].values()),
+        "cifar-photos": len(CONTROL.runs("source", shift="clean")[0].predictions),
+        "flowers-photos": len(FLOWERS.runs("source")[0].predictions),
+        "flowers-labels": FLOWERS.runs("views-class")[0].labels_used,
+        "batch-cifar": STEM.notes["largest_batch"]["CIFAR"],
+        "batch-imagenet": STEM.notes["largest_batch"]["ImageNet"],
+    }
+    return {name: f"{count:,}" for name, count in found.items()}
+
+
+def facts() -> dict[str, str]:
+    typical, effects = DATA.notes["median_unseen"], FAILURE.notes["effects"]
+    photos = JOINT.runs("source")[0].predictions
+    shares = pd.crosstab(photos["label"], photos["camera"], normalize="columns", margins=True)
+    from_even = (shares - 1 / len(shares)).abs().sum() / 2
+    others = {
+        "pooled-distance": f"{from_even['All']:.2f}",
+        "camera-distance": f"{from_even.drop('All').median():.2f}",
+        "source": spread([run.scores["macro_f1"] for run in JOINT.runs("source")]),
+        "typical-classes": f"{typical['classes']:g}",
+        "distance": f"{typical['species']:.2f}",
+        "chance": f"{typical['chance']:.2f}",
+        "gib-cifar": f"{STEM.notes['gib']['CIFAR']:.0f}",
+        "gib-imagenet": f"{STEM.notes['gib']['ImageNet']:.1f}",
+        "true-spread": f"{FAILURE.notes['true_spread']:.1f}",
+        **{f"{name}-spread": f"{effects[name]['spread']:.1f}" for name in ("source", "tttpp", "tent")},
+        "cosine": f"{METHODS.notes['pretext']['test']['cosine']:.3f}".replace("-", "−"),
+        "aware-best-camera": points(max(AWARE.notes["by_camera"]["camera-aware"].values())),
+        "quoted-learned": points(QUOTED["ResNet-18 learned"] - QUOTED["ResNet-18 mean"]),
+    }
+    return intervals() | percentages() | counts() | others

@@ -1,0 +1,106 @@
+"""The paper's figures."""
+
+import numpy as np
+import pandas as pd
+import seaborn as sns
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from stored import AWARE, CONTROL, DATA, FAILURE, JOINT, METHODS, NIGHT_STREAM, STREAM, TTTPP
+
+from ttt_utils.display import sweep_plots
+from ttt_utils.display.style import colour, panels
+from ttt_utils.evaluation.intervals import Interval
+
+
+def _bar(axes: Axes, row: float, name: str, gain: Interval) -> None:
+    value, low, high = 100 * np.array(gain)
+    axes.plot([low, high], [row, row], color=colour(name), linewidth=2)
+    axes.plot(value, row, "o", color=colour(name), markersize=5)
+
+
+def headline() -> Figure:
+    names = [*METHODS.notes["gains"]["pooled"], "camera-aware"]
+    by_panel = {
+        "Corrupted CIFAR-10": {name: CONTROL.gain("gains", name) for name in CONTROL.notes["gains"]},
+        **{
+            f"Unseen cameras, {title}": {name: METHODS.gain("gains", protocol, name) for name in names[:-1]}
+            for protocol, title in (("pooled", "pooled"), ("per-camera", "one by one"))
+        },
+    }
+    by_panel["Unseen cameras, one by one"]["camera-aware"] = AWARE.gain("gains", "test")
+    figure, axes = panels(3, 3.1, sharex=True, sharey=True)
+    for panel, (title, gains) in zip(axes, by_panel.items(), strict=True):
+        panel.axvline(0, color=colour("source"), linewidth=1)
+        for name, gain in gains.items():
+            _bar(panel, names.index(name), name, gain)
+        panel.set(title=title, xlabel=f"Δ {'accuracy' if panel is axes[0] else 'macro-F1'} (points)")
+    axes[0].set_yticks(range(len(names)), [*names[:-1], "camera-aware (ours)"])
+    axes[0].invert_yaxis()
+    return figure
+
+
+def species_by_camera() -> Figure:
+    photos, classes = JOINT.runs("source")[0].predictions, DATA.record["run"]["data"]["classes"]
+    shares = 100 * pd.crosstab(photos["label"].map(classes.__getitem__), photos["camera"], normalize="columns")
+    figure, (axes,) = panels(height=1.9)
+    sns.heatmap(
+        shares[list(FAILURE.notes["cameras"])], annot=True, fmt=".0f", cmap="rocket_r", vmax=100, cbar=False, ax=axes
+    )
+    axes.set(xlabel="test camera", ylabel="")
+    axes.tick_params(axis="y", rotation=0)
+    return figure
+
+
+def ladder() -> Figure:
+    return sweep_plots.ladder(pd.DataFrame(TTTPP.notes["ladder"]).T)
+
+
+def mechanism() -> Figure:
+    figure, (streams, spreads) = panels(2, 2.5)
+    rng = np.random.default_rng(0)
+    for place, (name, gains) in enumerate(FAILURE.notes["stream_gains"].items()):
+        points = 100 * pd.DataFrame(gains).T
+        across = 2 * place + np.arange(2)[:, None] + rng.uniform(-0.08, 0.08, points.shape[1])
+        streams.plot(across, points, ".-", color=colour(name), linewidth=0.6, alpha=0.7)
+    streams.set_xticks(
+        range(4), [f"{name}\n{kind}" for name, of in FAILURE.notes["stream_gains"].items() for kind in of]
+    )
+    streams.set(title="Streams that look alike", ylabel="Δ accuracy (points)")
+    for name, effect in FAILURE.notes["effects"].items():
+        gain = 100 * (effect["corrected"] - effect["corrupted"])
+        spreads.plot(effect["spread"], gain, "o", color=colour(name), label=name, markersize=5)
+    spreads.axvline(FAILURE.notes["true_spread"], color="grey", linestyle=":", label="true labels")
+    spreads.set(title="Real cameras", xlabel="effective classes in a camera's predictions")
+    for axes in (streams, spreads):
+        axes.axhline(0, color=colour("source"), linewidth=1)
+    figure.legend(loc="outside right center", frameon=False, fontsize=7, labelspacing=0.3)
+    return figure
+
+
+def shift_maps() -> Figure:
+    return sweep_plots.shift_maps(pd.DataFrame(FAILURE.notes["shift_map"]))
+
+
+def few_photos() -> Figure:
+    return sweep_plots.gain_curves(AWARE.notes["by_limit"], "photos that the method may look at, per camera")
+
+
+def streams() -> Figure:
+    figure, axes = panels(2, 2.4, sharey=True)
+    for panel, (title, chapter) in zip(
+        axes, {"Corrupted CIFAR-10": STREAM, "Night cameras": NIGHT_STREAM}.items(), strict=True
+    ):
+        panel.axhline(0, color=colour("source"), linewidth=1)
+        for number, (name, levels) in enumerate(chapter.notes["gains"].items()):
+            value, low, high = 100 * pd.DataFrame(levels).to_numpy()
+            places = np.arange(len(levels)) + 0.07 * (number - 2.5)
+            panel.vlines(places, low, high, color=colour(name), linewidth=1.2)
+            panel.plot(places, value, "o-", color=colour(name), label=name, linewidth=0.8, markersize=3)
+        panel.set_xticks(range(len(levels)), list(levels))
+        panel.set(title=title, xlabel="variance of the added noise")
+    axes[0].set_ylabel("Δ accuracy (points)")
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside right center", frameon=False)
+    return figure
+
+
+FIGURES = (headline, species_by_camera, ladder, mechanism, shift_maps, few_photos, streams)

@@ -1,0 +1,404 @@
+#import "layout.typ": *
+#show: paper.with[Why test-time adaptation fails on camera traps,\ and what might work]
+
+// The prose rests on these. If a new run breaks one, rewrite it.
+#assert.eq(n.helps, "0")
+#assert.eq(results.tables.hypotheses.data.map(row => row.last()), ("refuted", "supported", "refuted", "supported"))
+
+#align(center, text(12pt)[A reproduction of TTT++ on unseen cameras, and of four related papers])
+
+#pad(x: 0.9cm, top: 0.4cm, text(10pt)[
+  *Abstract.* A species classifier gets worse on cameras that it has never seen. Test-time adaptation promises to mend
+  that from the new cameras' unlabelled photos, but a student report that applied TTT++ to iWildCam found no gain and could
+  not say why. We repeat its experiment on #n.photos real night photos, with settings chosen on validation cameras and
+  intervals over cameras. Of #n.methods published methods under two protocols, none beats the unadapted model, and
+  #n.harms of the #n.pairs pairs harm it. TTT++ changes macro-F1 by #n.pooled points on all cameras pooled and by
+  #n.per-camera on one camera at a time. The same code gains #n.cifar-tttpp points of accuracy on corrupted CIFAR-10.
+  Controlled experiments support two causes: cameras differ in their species, which matching feature moments erases, and
+  cropped views do not suit the contrastive task. They refute two others, a weak source model and too many test cameras.
+  A method of our own, which looks where a photo differs from its camera's other photos, gains #n.aware-folds points on the
+  cameras that it was designed on but #n.aware-test on the test cameras, so its gain is not established. Of
+  #verdicts.len() claims in the report and four related papers, we reproduce #counted("reproduced"), fail to reproduce
+  #counted("not reproduced"), and cannot test #counted("not testable at this scale") at our scale. We did not run iWildCam
+  itself.
+])
+
+= Introduction
+
+A camera trap stays in one place and fires whenever something moves. Classifiers trained on some cameras lose much of their
+accuracy on others @beery2018, and labelling every new camera by eye is the cost that they were meant to remove. The
+iWildCam benchmark @iwildcam @wilds poses exactly this problem.
+
+A new camera soon supplies many unlabelled photos, so it seems an ideal case for _test-time adaptation_: methods that
+change a trained model using only the data that it is asked to classify @sun @tent @tttpp. On corrupted images they remove
+much of the error that the corruption adds. Yet when Huang, Li and Su @report applied TTT++ @tttpp to iWildCam,
+accuracy fell from #n.quoted-report-source% to #n.quoted-report-tttpp%. TENT @tent reached #n.quoted-report-tent% and SHOT
+@shot #n.quoted-report-shot% (all quoted). Their report ends with three guesses at the cause, and tests none.
+
+A negative result of this kind has two dull explanations, a bug and bad settings, and it teaches nothing until both are
+ruled out. We therefore ask four questions in turn. Does the failure recur when every setting is tuned fairly
+(@reproduction)? Does the same code succeed where the papers say that it should (@controls)? What causes the failure
+(@causes)? And does anything work (@aware)? @headline gives the short answers. We also reproduce four papers that offer
+other ways to use test data (@related), and list every claim with a verdict in @claims.
+
+#plot("headline")[The change from adapting, against the same model unadapted, with 95% intervals over images (left) or
+  cameras. Most methods help when only the looks of the images shift. On real unseen cameras no interval lies above zero.
+  `shot-partial` and `camera-aware` were not run on CIFAR-10.] <headline>
+
+Every result in this paper is measured on real photos unless it is marked as simulated, counted or quoted. A pair of numbers
+in brackets is a 95% interval.
+
+= Methods
+
+Let $f$ be an encoder and $h$ a linear classifier, trained on labelled _source_ cameras. A method gets this model and the
+unlabelled photos of the _target_, each with its camera and time, and returns class probabilities $p$ for each photo.
+
+*TTT++* @tttpp trains the source model on two tasks. Beside $h$, a projection head $g$ learns the contrastive task of
+SimCLR @simclr. Each of $B$ photos is augmented twice. With $u_i$ the unit-length projection $g(f(x_i))$ of view $i$, and
+$i'$ the other view of the same photo,
+$ L_"con" = - t/0.07 dot 1/(2B) sum_(i=1)^(2B) ln (exp(u_i dot u_(i') slash t)) / (sum_(k != i) exp(u_i dot u_k slash t)), quad t = 0.5. $
+The factor $t slash 0.07$ comes from the authors' code, whose learning rates assume it. At test time $h$ and $g$ are frozen,
+and $f$ goes on minimising $L_"con"$ on the target. To keep its features where $h$ expects them, a second loss pulls their
+mean $m$ and covariance $S$ towards those of the source:
+$ L_"align" = lambda/c_0 (norm(S_s - S_t)_F^2) / (4 d^2) + lambda/(2 m_0) (norm(m_s - m_t)^2) / d. $ <alignment>
+Here $d$ counts the features, and $c_0$ and $m_0$ are the same two distances between two samples of _source_ photos, so
+that $lambda$ is in units of sampling noise. The loss applies to the outputs of both $f$ and $g$, and a queue of recent
+features lets $S_t$ come from more photos than one batch holds. BatchNorm runs in training mode throughout, so its
+statistics move to the target even if no weight does.
+
+*Normalisation and entropy.* `bn` @nado @schneider normalises each batch with a mix of its own statistics and the source's,
+$mu = (1 - a) mu_s + a mu_t$, and likewise for the variance. `tent` @tent takes $a = 1$ and moves the norm layers' scales
+and shifts to lower the entropy $H(p) = -sum_c p_c ln p_c$. `eata` @eata and `sar` @sar do so on confident photos only.
+`shot` @shot trains the whole encoder on $overline(H(p)) - H(overline(p))$ and on pseudo-labels. Its second term asks for
+equally common classes, and `shot-partial` drops it.
+
+*Other self-supervision.* `ttt` @sun learns to tell how copies of one photo were rotated, classifies that photo and starts
+afresh. `ttt-online` keeps what it has learnt. Both need a source model with a rotation branch, and are compared with that
+model.
+
+*No change of weights.* `lame` @lame lets neighbours in feature space vote, `t3a` @t3a rebuilds $h$ from confident
+features, and `label-shift` @saerens @alexandari re-estimates the class prior by expectation maximisation.
+
+Every method is our own implementation, which follows its public code. The main departure is deliberate: the official TTT++ code
+sets its learning rate and its stopping point by the _test_ error, and we report the last step.
+
+= Experimental design
+
+*Data.* iWildCam's photos were not available to us, and neither was a GPU. We use a public selection of night photos from
+Caltech Camera Traps @beery2018, stored and scored as WILDS does. It has #n.species species and #n.train-photos training
+photos. Another #n.val-cameras cameras (#n.val-photos photos) are for validation, and #n.test-cameras more (#n.test-photos
+photos) for testing. Whole days at the training cameras are also held out, to measure accuracy without a shift.
+
+#plot("species_by_camera")[Each test camera's species, in percent of its photos. The training set is nearly balanced; no
+  single camera is.] <mix>
+
+Cameras differ in more than their looks (@mix). The median unseen camera shows #n.typical-classes of the #n.species species.
+Its class shares $q$ lie at a total variation distance $1/2 sum_c abs(p_c - q_c)$ of #n.distance from the training shares,
+where an equally small random draw would lie at #n.chance.
+
+*Source model.* An ImageNet ResNet-18 at 192 × 144 pixels is fine-tuned with AdamW for ten epochs, and then for five on the
+joint loss $0.9 ("CE"_1 + "CE"_2) + 0.1 L_"con"$ of the two views. The validation cameras choose the epoch. Over three seeds
+it scores #n.source macro-F1 on the test cameras, against #n.seen on the #n.id-test-photos photos of held-out days. The
+joint stage changes the test score by #n.joint points.
+
+*Protocols.* _Pooled_ shuffles all the test cameras into one stream, as the report did. _Per camera_ starts from a fresh
+copy of the model on each camera, as a user would. A method never receives a label or a file name. Under each protocol it
+tries four values of its main setting on the validation cameras (@tuned), and the test cameras are scored with the winner.
+
+*Scores.* Macro-F1 averages over the classes present in the true labels. Photos of one camera are not independent, so we
+resample _cameras_: each interval is the percentile interval of 2,000 paired resamples, with the seeds averaged inside each.
+A method _helps_ or _harms_ only if its interval excludes zero. Intervals are not corrected for the number of comparisons.
+
+= The failure recurs <reproduction>
+
+#stored("methods", words: 2)[Test macro-F1 in percent (± the standard deviation of three seeds), and each method's
+  difference from its own unadapted model. `ttt` and `ttt-online` have another source model than the rest.] <comparison>
+
+@comparison reproduces the report's main result and widens it. No method helps under either protocol. Pooled, most do
+nothing that ten cameras can detect. Per camera, TTT++ and all four methods that normalise by the batch do clear harm. This
+is the reverse of what one would expect if each camera were a coherent domain to adapt to.
+
+SHOT does not collapse as it did in the report. Our tuning was free to choose a small learning rate, where the report
+kept one rate and a term that favours equally common classes on a long-tailed test set. Rotation prediction has no handle on
+this task: the model names #n.rotation% of the rotations on unseen cameras, but the mean cosine between that task's gradient
+and the class loss's is #n.cosine, so to first order its steps neither help nor harm.
+
+*The memory fault.* The report's first obstacle was running out of memory. The TTT++ code builds its ResNet-50 for 32-pixel
+images, with a stem that does not halve the resolution twice. At 224 pixels and a batch of 256, we count #n.gib-cifar GiB of
+activations with that stem and #n.gib-imagenet GiB with ImageNet's. A 32 GiB card holds at most #n.batch-cifar photos instead
+of #n.batch-imagenet. The authors' diagnosis was right.
+
+*From their recipe to ours.* The report's source model reached #n.quoted-report-source% where plain training reaches
+#n.quoted-wilds-erm% @metadmoe (quoted). As we read its public code, it fine-tunes by SGD at a constant rate of 0.2, its
+joint stage trains only the projection head, its views never crop, and it adapts by alignment alone, with the queue off. The
+repository has no logs, so this is inference. @ladder mends one choice at a time.
+
+#plot("ladder")[From the report's recipe to ours, with the first seed. Each rung keeps the changes above it. The first four
+  change the source model and the last four the adaptation.] <ladder>
+
+One rung matters for the source model. A rate suited to fine-tuning, with its optimiser and choice of epoch, lifts it from
+#n.report-recipe to #n.mended-recipe macro-F1. That probably explains the report's weak baseline, but not its main result:
+TTT++ does not clearly help on any rung. Turning the contrastive term on at the CIFAR learning rate changes the score by
+#n.rung-contrast points. Tuning wins back #n.rung-tuning, by asking for less adaptation.
+
+Nor does a single part of the tuned method hide a gain (@parts). The gradient steps add #n.beyond-refresh points to merely
+refreshing BatchNorm. Stopping on test labels, as the official code does, would have added #n.oracle points of accuracy,
+which is as large as the effects that we are trying to measure.
+
+= The same code works elsewhere <controls>
+
+*Two moons (simulated).* The toy problem of the TTT++ paper rotates and moves two interleaved arcs. From its authors' seed we
+reach #n.moons-their-seed% at the best step, against their #n.quoted-moons-tttpp%. Over ten other seeds the mean is
+#n.moons-best% at the best step and #n.moons-last% at the last, while TTT without alignment ends at #n.moons-ttt%. The
+mechanism is real, and the published figure is a good draw.
+
+*Corrupted CIFAR-10.* We train a quarter-width ResNet-10 on a subset of CIFAR-10 @cifar, and test on #n.cifar-photos images
+under the fifteen corruptions of Hendrycks and Dietterich @corruptions. They come from a library made for larger images, so this
+is not the official CIFAR-10-C. The severity was fixed on validation images before any adaptation ran, and adds
+#n.added-error points of error. Batch statistics alone remove #n.cifar-bn, and TTT++ removes #n.cifar-tttpp, the most of any
+method, as in its paper (@headline, @corruptions-table). Standard TTT gains #n.cifar-ttt and online TTT #n.cifar-ttt-online.
+
+These runs use the same implementations and the same evaluator as the camera traps. A bug that voids the methods is therefore an
+unlikely cause of @comparison.
+
+= Why it fails <causes>
+
+We test the report's three guesses and one of our own. Each predicts that one difference is positive. By a rule fixed before
+the experiments ran, a hypothesis is _supported_ if that difference's interval lies above zero, and _refuted_ if it lies below
+two points. All use the first seed (@hypotheses).
+
+#stored("hypotheses", words: 2)[Four explanations, in points of macro-F1; the last is in points of accuracy. Of three mended
+  tasks the best is shown, and its interval is not widened for that choice.] <hypotheses>
+
+*A weak source model* would mean that a stronger one gains more. We weaken ours by training on a tenth of the labels, and the
+weaker model gains _more_ from TTT++, not less. This says nothing of models stronger than ours.
+
+*Too many domains* would mean that adapting to fewer cameras gains more. We deal the test cameras into groups, let each group
+adapt on the same number of photos, and always score the same photos. One camera is _worse_ than ten.
+
+*An unsuitable task.* In many frames the animal is small, so a random crop often loses it, and two views then share only the
+scene. Training and adapting with views that crop less or not at all removes much of the harm (@pretext). It does not turn it
+into a gain.
+
+*Different species.* Matching moments assumes that the target would have the source's features if only it looked the same.
+Let $m_c$ be the mean feature of class $c$, and suppose that looks do not shift at all. A camera with class shares $q$ still
+has
+$ m_t - m_s = sum_c (q_c - p_c) thin m_c, $ <bias>
+which is zero only by accident unless $q = p$. Minimising @alignment, or normalising by the batch, removes this difference as
+if it were one of looks. For a camera that sees mostly deer, that moves every photo _away_ from deer.
+
+@bias accounts for three observations, of which the first is the test that we fixed in advance. The harm should depend on the class mix when looks are held equal.
+We build streams from the photos of all test cameras, each with either one camera's mix or an even one. TTT++ changes accuracy
+by #n.balanced points on the even streams and by #n.skewed on the skewed ones (@mechanism, left). These streams share photos,
+so their intervals are somewhat too narrow.
+
+#plot("mechanism")[Left: the change in accuracy on streams built with labels, with a line for each test camera's mix. Right:
+  each method's change in accuracy per camera, against the variety of its predictions.] <mechanism>
+
+Second, adaptation invents variety. We measure the effective number of classes in a camera as $exp H$ of its class
+histogram. The true labels have #n.true-spread, and the source model's predictions #n.source-spread. TTT++ raises this to
+#n.tttpp-spread and TENT to #n.tent-spread (@mechanism, right). The familiar failure of entropy minimisation is collapse onto one
+class; this is its opposite. TTT++ corrects #n.corrected% of the photos, corrupts #n.corrupted%, and harms #n.cameras-harmed of
+the #n.test-cameras cameras.
+
+Third, pooling reduces the harm. The training mix is nearly even, and the test cameras together lie #n.pooled-distance from an even mix,
+where the median one lies #n.camera-distance.
+That is the pattern of @comparison, and it explains why the report's guess about domains is refuted in the opposite direction.
+In a simulator the two shifts can be turned separately (@maps). There, a change of species alone costs TENT and TTT++ a few points, and
+heavy haze gives them far more to win. So the methods need not fail on every camera trap: they lose where species shift and looks leave
+little to mend.
+
+#plot("shift_maps")[Simulated cameras: the change in accuracy, in points, as looks and species shift separately. A star marks
+  an interval that excludes zero.] <maps>
+
+Correcting the prior is the obvious remedy, yet `label-shift` harms too. It needs calibrated probabilities, and ours are
+calibrated on #n.id-val-photos photos from cameras that the model knows.
+
+= What might work <aware>
+
+The published methods treat a camera as a style to be normalised away. But its photos also show what is always there, so what
+_differs_ is the animal, and photos close in time show the same one. Context R-CNN @context uses such per-camera context in a
+detector trained on boxes. Our method, `camera-aware`, needs no boxes and changes no weight.
+
+A frozen ImageNet encoder gives each photo a map of unit-length cells $c_x$. Its _references_ are the eight most similar of
+the camera's photos near it in time. A cell's novelty is
+$ nu_x = 1 - 1/3 sum_(r in R_x) max_(norm(y - x)_oo <= 2) c_x dot c^r_y, $
+where $R_x$ holds the three references that match it best. The maps at three depths are pooled with the softmax of the
+standardised novelty, and a window on the most novel spot is enlarged and encoded again. Linear discriminant analysis, fitted
+on the training cameras, classifies both. Last, log-probabilities are averaged over a camera's photos with weights
+$exp(-abs(Delta t) slash "2 min")$. A photo in which nothing is novel gets the answer of a plain linear probe.
+
+The validation cameras are too few to design on, so we also held out the larger training cameras, in folds. That gives
+#n.fold-photos photos from #n.fold-cameras cameras. We compared about 140 candidates on them, fixed the design, and then scored
+the test cameras.
+
+#stored("aware")[Macro-F1 in percent, and the difference from the fine-tuned model. "+ time" adds only the averaging over
+  time, and the causal variant sees only earlier photos. `eata` was the best published method on validation.] <aware-table>
+
+The result is mixed (@aware-table). On the folds the method gains #n.aware-folds points, and each of the pooling, the zoom and the averaging over time
+contributes (@aware-parts). On the test cameras it gains #n.aware-test, which is compatible with
+no gain at all. It helps #n.aware-helped of the #n.test-cameras cameras, and one of them by #n.aware-best-camera points of accuracy
+(@cameras). Two things may explain the gap. The folds chose the design, which flatters it there. And the frozen encoder is a poorer
+start on the test cameras: against a linear probe on that same encoder, the gain is #n.aware-over-probe.
+
+#plot("few_photos")[The gain of `camera-aware` over the fine-tuned model of the first seed, as it sees more of each camera.] <few>
+
+The gain grows with the photos that the method may see (@few). With one photo per camera, its difference on the test cameras
+is #n.aware-one points. We conclude that a camera's unlabelled photos hold information which the published methods do not use,
+and that whether this method turns it into a gain over a fine-tuned model needs more cameras than we have.
+
+One plain change is worth more than any adaptation. On the folds, a linear probe on a frozen DINOv2-B encoder at 336 pixels scores
+#n.dino-probe macro-F1, against #n.folds-source for our fine-tuned ResNet-18, and `camera-aware` raises that to #n.dino-aware. We did not score
+this encoder on the test cameras.
+
+= Three other uses of test data <related>
+
+*A stream that never resets.* CoTTA @cotta lets a student learn the answers $q$ of a slowly moving teacher, averaged over
+augmented views. A noise-robust variant @noise changes the student's loss. We could not obtain that paper's formulas, and its
+released code computes something else, so we reconstructed the loss from an article about it:
+$ L = e^(-10 H(q) slash ln C) (sum_c q_c sum_(k=1)^2 (1 - p_c)^k / k + 0.01 "CE"("softmax"(1 - v), "softmax"(-z))). $
+Here $z$ are the student's logits, $C$ counts the classes, and $v_c$ is the share of views that vote for class $c$. The three
+parts weigh photos by their uncertainty, cut cross-entropy to two terms of its Taylor series, and teach what a photo is _not_.
+
+#plot("streams")[Each method against no adaptation on one stream that never resets, with one seed. On the night photos added
+  noise destroys the task: no method then beats always naming the commonest class.] <streams>
+
+On corrupted CIFAR-10, CoTTA gains #n.cotta points, and #n.cotta-noisy with added noise of variance 0.03 (@streams). Its teacher
+contributes only #n.teacher of the latter; batch statistics and averaging do the rest. Our reconstruction leads CoTTA there by
+#n.duel. The lead does not last: after four passes its accuracy has changed by #n.drift. The released loss differs from our
+reconstruction by #n.released. On the night cameras without noise, CoTTA changes accuracy by #n.cotta-night.
+
+*Weighting views.* Test-time augmentation averages the logits $A_(m c)$ of several views $m$.
+Shanmugam et al. @shanmugam learn a weight for each view, or $sum_m theta_(m c) A_(m c)$ with one for each view and class,
+from held-out labels. On #n.flowers-photos test photos of Flowers-102 @flowers, our learnt rule differs from the plain mean by
+#n.learned points, where theirs gains #n.quoted-learned (@views). We have #n.flowers-labels labels to fit on, about a third of
+theirs. With the expanded set of views, many of which are harmful, learning does gain #n.learned-expanded. On the night cameras
+the mean of 30 crops beats the centre crop by #n.night-views points of accuracy, but differs from the whole photo by only
+#n.night-views-whole of macro-F1.
+
+#stored("views", words: 2)[Accuracy on Flowers-102 in percent, by the rule that combines the views. `gps` is the mean of three
+  views chosen greedily.] <views>
+
+*Tracking in video.* Azimi et al. @azimi adapt two self-supervised trackers, VideoWalk @videowalk and MAST @mast, to
+each test video. We train small versions of both on eight videos of DAVIS 2017 @davis, tune on two and score six, at half the
+usual resolution. They reach #n.videowalk and #n.mast J&F, against #n.copy for copying the first mask. Fog costs MAST
+#n.mast-lost points, and adaptation wins back #n.mast-won. Gaussian noise costs VideoWalk #n.videowalk-lost, and there our two
+tuning videos chose not to adapt (@tracking). Six videos leave most of that paper's other conclusions open.
+
+= The claims
+
+@claims lists the claims that we could draw from the five papers. We had the report in full, but only a project page, an article, a
+poster and slides for the other four, so a dash marks a figure that our source does not print. A claimed gain is _reproduced_ if
+our interval lies above zero, and _not reproduced_ if it lies below the published gain or, without one, below half a point. A
+claimed absence of gain or of harm is reproduced if our interval lies below two points, and not reproduced if it lies above zero.
+Anything else is _not testable at this scale_. We set these thresholds after the runs. The report's main claim just misses ours in accuracy and meets it in
+macro-F1, so both are listed. Our models and data are smaller than the
+papers', so a verdict is about whether a claim carries over to our setting, and not about whether its authors measured it
+correctly.
+
+#figure(
+  claims((
+    report: [TTT++ on iWildCam @report; ours on the night cameras, pooled],
+    sun: [Test-time training @sun; ours on corrupted CIFAR-10],
+    noise: [Noise-robust continual adaptation @noise; our reconstruction, on corrupted CIFAR-10],
+    azimi: [Adaptation on video @azimi; ours on six videos, in points of J&F],
+    shanmugam: [Better aggregation of views @shanmugam; ours on Flowers-102],
+  )),
+  kind: table,
+  caption: [The five papers' claims, in points of accuracy unless stated. Published figures are quoted; on video, they are for the method that
+    our tuning chose.],
+) <claims>
+
+= What was easy, and what was hard
+
+The methods themselves were easy: most take under a hundred lines, and the positive controls worked at a small scale. What was hard was
+knowing what a published number had been computed with. The TTT++ code reads test labels to stop and to decay its rate, and scales its
+contrastive loss by a factor on which its learning rates depend. The report names a supervised contrastive loss, but its code gives that
+loss no labels. The released noise-robust loss has a term that is infinite and has no gradient. We found each of these only by reading
+code, and we have not asked any of the authors about them.
+
+Noise was the other difficulty. Two seeds of one source model can differ by more than most methods change it, and two cameras by far
+more (@cameras). A comparison that is not paired, or that treats photos as independent, would have reported gains that are not there.
+
+= Limits
+
+- *This is not iWildCam.* The sample is small, grey and taken at night. It has #n.species species and no empty frames, where
+  iWildCam has 182 classes with a long tail. Its source model is weak. A model trained on 130,000 labels may already ignore the
+  scene, which would change both the harm from moment matching and the gain from `camera-aware`.
+- *Ten test cameras* cannot show a gain of less than two to four points. A percentile bootstrap over so few units also runs
+  somewhat narrow.
+- *The test cameras are not untouched.* About fifteen exploratory designs were scored on them before this study. None of our
+  settings was chosen on them.
+- *Tuning was narrow*: one setting, four values, and few validation cameras. Several winners lie at the edge of their grid.
+  Epochs and batch sizes were set to fit a CPU.
+- *One seed* stands behind the ladder, the hypotheses, the folds, and all the runs on CIFAR-10, Flowers-102 and DAVIS. Their
+  intervals cover the draw of cameras, images or videos, and not that of training.
+
+= Conclusion
+
+The report's failure is real, and better engineering does not remove it. A sound recipe mends its baseline, but TTT++ and
+#(int(n.methods) - 1) other published methods still gain nothing on our unseen cameras. Those that match statistics assume that
+only looks have changed, and a camera also changes which animals appear.
+
+For an ecologist, the advice is to start from the strongest encoder that can be afforded, to leave the model alone unless a method clearly helps on labelled cameras that were held out,
+and to distrust its confidence: calibrating `camera-aware` on such cameras cut the mean gap between confidence and accuracy from
+#n.uncalibrated to #n.calibrated points. For a researcher, it is to test on streams whose class mix differs from the source's, to
+tune without test labels, and to resample cameras and not photos. What a fixed camera offers is not a style to remove, but a
+background to compare with.
+
+#place.flush()
+
+#{
+  set text(9pt)
+  bibliography("references.bib", title: "References", style: "ieee")
+}
+
+#pagebreak()
+#counter(heading).update(0)
+#set heading(numbering: "A.1", supplement: "Appendix")
+#set figure(placement: none)
+#show figure: set block(above: 1.3em, below: 1.3em)
+
+= The night cameras in detail
+
+#stored("cameras")[Every test camera, from the most mixed to the most dominated by one class. Shares and accuracies are in
+  percent, per camera, over three seeds. The last column is a change in accuracy.] <cameras>
+
+#stored("tuned", words: 3)[The values tried on the validation cameras, and the winner under each protocol. A star marks a winner
+  at the edge of its grid.] <tuned>
+
+#stored("parts")[The parts of pooled TTT++ at its tuned rate, with the first seed, in percent.] <parts>
+
+#stored("pretext")[The contrastive loss alone, per camera, at a learning rate of 0.001. Each policy of views has its own source
+  model. SimCLR's views keep at least 20% of the area and the gentle ones 60%. Few test photos share a burst, so the last row
+  changes almost no pair.] <pretext>
+
+#stored("aware_parts", words: 2)[`camera-aware` on the held-out folds: without each part, with more computation, and under
+  simulated mishaps.] <aware-parts>
+
+= The other benchmarks in detail
+
+#stored("corruptions")[Error on CIFAR-10 in percent, at the last step. The quoted row is a ResNet-50 on the official snow at level
+  5, stopped on test error, from the TTT++ repository.] <corruptions-table>
+
+#stored("tracking", words: 2)[Offline J&F in percent, and each method's difference in points. The published figures, from 30
+  videos, are quoted in brackets. Here each of our videos counts once; the text averages over objects, as the benchmark
+  does.] <tracking>
+
+= Reproducing this paper
+
+The repository holds every per-photo prediction. `make paper` computes this paper's results from those records, with no data and
+no model. `ttt-study run --profile NAME` repeats a run, for the profiles `cct-night`, `cifar10`, `flowers102` and `davis`. All four
+ran on one core of an AMD Zen 5 processor, in bfloat16.
+
+The stored runs rounded their input pixels to bfloat16, which changes about three predictions in a hundred on dark photos. The
+code now keeps the first layer in float32. Training amplifies any such change, so we trained the first seed's models again with
+the present code and repeated the main rows (@spot). The largest difference is #n.spot-largest points, where the source model's seeds have a standard deviation of #n.seed-sd.
+The runs with one seed have no such yardstick. `camera-aware` draws no random numbers, so its difference is that of the rounding alone.
+
+#stored("spot_check", words: 5)[Stored scores of the first seed, and the same rows repeated from scratch with the present code, in
+  percent. The last column is the standard deviation of the three stored seeds, where there are three.] <spot>
+
+#stored("speed")[Photos a second on two cores with bfloat16, against the same algorithms in plain float32 PyTorch. The rows use a
+  ResNet-50 at 224 pixels, except `comparison`, which trains, tunes and tests five methods with a ResNet-18. `make bench` repeats
+  them.]

@@ -1,0 +1,61 @@
+"""The committed runs, read back as the evaluations that made them."""
+
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from ttt_utils.evaluation.evaluate import Evaluation
+from ttt_utils.evaluation.intervals import Interval, difference
+from ttt_utils.study.record import read_records
+
+HERE = Path(__file__).parent
+QUOTED = pd.read_csv(HERE / "published.csv", index_col="name")["percent"] / 100
+
+
+class Chapter:
+    """One notebook of one run."""
+
+    def __init__(self, run: str, number: str) -> None:
+        self.folder = HERE.parent / run
+        (self.record,) = (record for record in read_records(self.folder)[0] if record["notebook"].startswith(number))
+        self.notes, self.settings = self.record["notes"], self.record["run"]["settings"]
+
+    def runs(self, method: str, variant: str = "", **others: Any) -> list[Evaluation]:
+        """By default on the test split: one for each seed, and for each protocol or shift that is left open."""
+        wanted = {"method": method, "variant": variant, "split": "test"} | others
+        rows = [row for row in self.record["results"] if wanted.items() <= row.items()]
+        if not rows:
+            raise LookupError(f"{self.record['notebook']} stored no {wanted}")
+        names, nothing = ("model", "method", "protocol", "shift", "split", "seed", "labels_used"), pd.DataFrame()
+        return [
+            Evaluation(*map(row.get, names), _table(self.folder / row["predictions"]), nothing, 0.0, nothing)
+            for row in rows
+        ]
+
+    def gain(self, *keys: str) -> Interval:
+        """An interval among the notes."""
+        found = self.notes
+        for key in keys:
+            found = found[key]
+        return Interval(**found) if isinstance(found, dict) else Interval(*found)
+
+
+_table = cache(pd.read_parquet)
+
+
+def in_accuracy(runs: list[Evaluation], baselines: list[Evaluation]) -> Interval:
+    unit = "camera" if runs[0].predictions["camera"].nunique() > 1 else "path"
+    return difference(runs, baselines, "accuracy", unit)
+
+
+def negated(interval: Interval) -> Interval:
+    return Interval(-interval.value, -interval.high, -interval.low)
+
+
+DATA, STEM, JOINT, TTTPP, METHODS, FAILURE, AWARE, NIGHT_STREAM, NIGHT_VIEWS, OWN = (
+    Chapter("cct-night", number) for number in ("01", "02", "03", "04", "05", "06", "07", "09", "10", "12")
+)
+CONTROL, STREAM = Chapter("cifar10", "08"), Chapter("cifar10", "09")
+FLOWERS, VIDEO = Chapter("flowers102", "10"), Chapter("davis", "11")
