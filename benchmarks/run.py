@@ -82,7 +82,7 @@ def main(options: argparse.Namespace, home: Path) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=TASKS)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--minutes", type=float, default=28, help="no further round starts that would end later")
     parser.add_argument("--out", type=Path, default=HERE / "results.csv")
     with tempfile.TemporaryDirectory() as scratch:

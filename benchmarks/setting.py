@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import torch
 import yaml
 from PIL import Image
@@ -13,7 +14,7 @@ from torch.nn import functional as F
 from torch.optim.swa_utils import update_bn
 from work import BATCH, COMPARISON, MORE, ON_GPU, SIZE, timed
 
-from ttt_utils.data.dataset import load_dataset
+from ttt_utils.data.dataset import Dataset, decoded, load_dataset
 from ttt_utils.data.simulator import Simulation, simulate
 from ttt_utils.device import device, precision, seeded
 from ttt_utils.models.backbone import Architecture, build_encoder
@@ -29,6 +30,15 @@ def enlarged(photo: Image.Image, rng: np.random.Generator) -> Image.Image:
     return Image.fromarray(grainy.clip(0, 255).astype(np.uint8))
 
 
+def _as_both_sides_read(data: Dataset, home: Path) -> Dataset:
+    """We decode at reduced scale and the peer in full. A classifier that knew only our grain would favour us."""
+    theirs = data.catalog.assign(path=data.catalog["path"] + ".bmp")
+    for path in data.catalog["path"]:
+        Image.open(home / "data" / path).resize(SIZE, Image.Resampling.BILINEAR).save(home / "data" / f"{path}.bmp")
+    both = pd.concat([data.catalog, theirs.query("split == 'train'")], ignore_index=True)
+    return decoded(home / "data", both, data.classes, data.about, SIZE, data.cache)
+
+
 def lay_out(home: Path) -> float:
     """Simulated photos, and ImageNet's networks for both sides. Returns the photos a second of building our cache."""
     shutil.copytree(simulate(Simulation(12, 2, 4, 40 * MORE, appearance_shift=0.3), home), home / "data")
@@ -41,7 +51,7 @@ def lay_out(home: Path) -> float:
     sample = data.photos(data.split("train").sample(96, random_state=0))
     update_bn([sample.load()], backbone)
     save_checkpoint(home / "backbone.safetensors", backbone.spec, backbone.state_dict(), {"task": "pretrained"}, 0)
-    probe = probed(data, Checkpoint(home / "backbone.safetensors")).load()
+    probe = probed(_as_both_sides_read(data, home), Checkpoint(home / "backbone.safetensors")).load()
     with seeded("head"):
         model = Network(replace(probe.spec, head="projection", views="simclr-blur"))
     model.encoder, model.classifier = probe.encoder, probe.classifier
