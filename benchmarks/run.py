@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pandas as pd
 from setting import lay_out, peak_feeding, peak_gflops
-from work import MORE, PHOTOS, SHOT
+from work import MORE, ON_GPU, PHOTOS, SHOT
 
 from ttt_utils.data import iwildcam
 from ttt_utils.device import hardware
@@ -30,6 +30,8 @@ def measure(script: str, *arguments: object) -> dict[str, float]:
 
 
 def best_workers(task: str, home: Path) -> int:
+    if task == "inference" and not ON_GPU:
+        return 0  # its loaders are too short to get any
     cores = os.cpu_count() or 1
     return min({0, cores // 2, cores}, key=lambda workers: measure("stock.py", task, home, workers)["seconds"])
 
@@ -48,9 +50,9 @@ def main(options: argparse.Namespace, home: Path) -> None:
     )
     trials = {task: {"feeding": "feeding", "comparison": "epoch"}.get(task, "inference") for task in options.tasks}
     workers, runs = {trial: best_workers(trial, home) for trial in set(trials.values())}, []
-    for _ in range(options.rounds):
+    for number in range(options.rounds):
         started = time.monotonic()
-        for task in options.tasks:
+        for task in (task for task in options.tasks if task != "comparison" or number < options.comparisons):
             sides = {
                 "ours": measure("ours.py", task, home),
                 "peer": measure("stock.py", task, home, workers[trials[task]]),
@@ -83,6 +85,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=TASKS)
     parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--comparisons", type=int, default=1, help="rounds that include the long last task")
     parser.add_argument("--minutes", type=float, default=28, help="no further round starts that would end later")
     parser.add_argument("--out", type=Path, default=HERE / "results.csv")
     with tempfile.TemporaryDirectory() as scratch:

@@ -70,7 +70,8 @@ class Photos:
         files = Files(paths, self.rows["y"].tolist(), policy(views, self.size), count)
         order = torch.randperm(len(files)) if shuffle else torch.arange(len(files))
         batches = [part.tolist() for part in order.tensor_split(math.ceil(len(files) / batch))]  # the same as ours
-        return DataLoader(files, batch_sampler=batches, num_workers=self.workers, pin_memory=ON_GPU)
+        workers = self.workers if ON_GPU or len(batches) > 8 else 0  # forking them for less slows it by up to half
+        return DataLoader(files, batch_sampler=batches, num_workers=workers, pin_memory=ON_GPU)
 
 
 def step(optimiser: torch.optim.Optimizer, loss: Tensor) -> None:

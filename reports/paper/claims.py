@@ -1,12 +1,25 @@
 """Each claim of the five papers, with its published figure, ours, and the verdict that follows from them."""
 
 import pandas as pd
-from stored import CONTROL, FAILURE, FLOWERS, METHODS, QUOTED, STEM, STREAM, VIDEO, in_accuracy, negated
+from stored import (
+    CONTROL,
+    FAILURE,
+    FLOWERS,
+    METHODS,
+    OBJECTS,
+    QUOTED,
+    STEM,
+    STREAM,
+    TRACKED,
+    VIDEO,
+    in_accuracy,
+    negated,
+)
 
 from ttt_utils.display.text import percent, points, with_interval
 from ttt_utils.evaluation.diagnosis import outcomes
 from ttt_utils.evaluation.hypotheses import SMALLEST_EFFECT
-from ttt_utils.evaluation.intervals import Interval
+from ttt_utils.evaluation.intervals import Interval, mean_interval
 from ttt_utils.study.locations import PACKAGE
 
 YES, NO, OPEN = "reproduced", "not reproduced", "not testable at this scale"
@@ -53,7 +66,6 @@ def student_report() -> list[Row]:
             YES if cameras.max() > 2 * cameras.min() else NO,
         ),
         at_most("TTT++ gains nothing on unseen cameras", ours["tttpp"], theirs["tttpp"]),
-        at_most("The same, in macro-F1", METHODS.gain("gains", "pooled", "tttpp")),
         gains("TENT gains a little", ours["tent"], theirs["tent"]),
         gains("SHOT loses heavily (points lost)", negated(ours["shot"]), -theirs["shot"]),
         *(
@@ -63,18 +75,22 @@ def student_report() -> list[Row]:
     ]
 
 
-def _control(claim: str) -> Interval:
-    """Those claims are stored as text."""
-    text = CONTROL.notes["claims"][claim]["evidence (points)"].replace("−", "-")
-    return Interval(*(float(number.strip("(),")) / 100 for number in text.split()))
+def _evidence(claim: dict[str, str]) -> Interval:
+    """The notebooks store their own claims as text."""
+    return Interval(
+        *(float(number.strip("(),")) / 100 for number in claim["evidence (points)"].replace("−", "-").split())
+    )
 
 
 def rotation_training() -> list[Row]:
     return [
         gains("Standard TTT helps under corruption", CONTROL.gain("gains", "ttt")),
-        gains("Online TTT helps more", _control("Online TTT beats standard TTT")),
+        gains("Online TTT helps more", _evidence(CONTROL.notes["claims"]["Online TTT beats standard TTT"])),
         *(
-            at_most(f"{kind} TTT does no harm on clean images (points lost)", negated(_control(stored)))
+            at_most(
+                f"{kind} TTT does no harm on clean images (points lost)",
+                negated(_evidence(CONTROL.notes["claims"][stored])),
+            )
             for kind in ("Standard", "Online")
             for stored in [f"{kind} TTT is no worse on clean images"]
         ),
@@ -86,38 +102,68 @@ def noise_robust() -> list[Row]:
     def worth(part: str) -> Interval:
         return negated(STREAM.gain("ablations", f"noise-robust {part}"))
 
+    soft, one_hot = (
+        STREAM.runs("noise-robust", f"with squared error {how}") for how in ("for the series", "and one-hot labels")
+    )
     clean, noisy = (STREAM.runs("cotta", shift=f"noise {variance}") for variance in ("0", "0.03"))
     return [
         gains("Added noise degrades CoTTA (points lost)", in_accuracy(clean, noisy)),
-        gains("It beats CoTTA without added noise", STREAM.gain("duel", "0")),
-        gains("It beats CoTTA with noise of variance 0.03", STREAM.gain("duel", "0.03")),
-        gains("It beats CoTTA with noise of variance 0.09", STREAM.gain("duel", "0.09")),
+        gains("The new loss beats CoTTA without added noise", STREAM.gain("duel", "0")),
+        *(
+            gains(f"The same with noise of variance {level}", STREAM.gain("duel", level))
+            for level in ("0.03", "0.06", "0.09")
+        ),
         gains("The Taylor series helps", worth("without the Taylor series")),
         gains("Weighting by uncertainty helps", worth("without reweighting")),
         gains("Negative learning helps", worth("without negative learning")),
-        gains("Soft pseudo-labels beat one-hot ones", worth("with one-hot pseudo-labels")),
+        gains("Soft pseudo-labels beat one-hot ones (squared error)", in_accuracy(soft, one_hot)),
         ("The same holds on CIFAR-100-C and ImageNet-C", "–", "not run", OPEN),
     ]
 
 
+def tracking_gain(kind: str, method: str, protocol: str, shift: str, over: str = "source") -> Interval:
+    change = TRACKED[kind, protocol, shift, method] - TRACKED[kind, protocol, shift, over]
+    return mean_interval(change.tolist(), OBJECTS[change.index].tolist())
+
+
 def video() -> list[Row]:
-    def concluded(claim: str, kind: str, stored: str, published: str = "–") -> Row:
-        judged = VIDEO.notes["conclusions"][f"{kind}: {stored}"]
-        ours = "tuning chose no adaptation" if "α" in judged["verdict"] else judged["evidence (points)"]
-        return f"{TRACKERS[kind]}: {claim}", published, ours, {"holds": YES, "fails": NO}.get(judged["verdict"], OPEN)
+    def helps(
+        kind: str, title: str, protocol: str, shift: str, methods: tuple[str, ...] = ("bn", "tent", "ttt")
+    ) -> Row:
+        theirs, best = max((published_tracking(kind, method, protocol, shift), method) for method in methods)
+        return gains(f"{TRACKERS[kind]}: {title}", tracking_gain(kind, best, protocol, shift), theirs)
 
     rows = []
-    for kind in TRACKERS:
-        mild = points(published_tracking(kind, "bn", "offline", "clean"))
-        rows.append(concluded("little change on clean video", kind, "On clean video, bn changes little", mild))
-        for protocol in ("offline", "online"):
-            worst = VIDEO.notes["recovery"][f"{kind}/{protocol}"]
-            theirs = points(published_tracking(kind, worst["method"], protocol, worst["condition"]))
-            claim = f"a gain under {worst['condition'].replace('gaussian_', '')}, {protocol}"
-            rows.append(concluded(claim, kind, f"Under the worst shift, adapting helps {protocol}", theirs))
-        mixing = "On clean video, mixing statistics beats replacing them"
-        rows.append(concluded("mixing statistics beats replacing them", kind, mixing))
-        rows.append(concluded("the best method depends on the shift", kind, "The best method depends on the shift"))
+    for kind, title in TRACKERS.items():
+        mixing, depends = (
+            VIDEO.notes["conclusions"][f"{kind}: {stored}"]
+            for stored in (
+                "On clean video, mixing statistics beats replacing them",
+                "The best method depends on the shift",
+            )
+        )
+        beyond = published_tracking(kind, "ttt", "offline", "clean") - published_tracking(
+            kind, "bn", "offline", "clean"
+        )
+        leads = [
+            tracking_gain(kind, "ttt", "offline", shift, "bn").verdict for shift in VIDEO.settings["tracking"]["shifts"]
+        ]
+        rows += [
+            helps(kind, "statistics gain a little on clean video", "offline", "clean", ("bn",)),
+            at_most(
+                f"{title}: training adds little to that", tracking_gain(kind, "ttt", "offline", "clean", "bn"), beyond
+            ),
+            helps(kind, "a gain under noise, offline", "offline", "gaussian_noise"),
+            helps(kind, "a gain in fog, offline", "offline", "fog"),
+            helps(kind, "a gain in fog, online", "online", "fog"),
+            gains(f"{title}: mixing statistics beats replacing them", _evidence(mixing)),
+            (
+                f"{title}: the best method depends on the shift",
+                "–",
+                f"ttt leads {leads.count('helps')}, bn {leads.count('harms')}",
+                YES if depends["verdict"] == "holds" else OPEN,
+            ),
+        ]
     return rows
 
 

@@ -22,7 +22,7 @@ from stored import (
 )
 
 from ttt_utils.display.tables import mean_score
-from ttt_utils.display.text import percent, points, spread, with_interval
+from ttt_utils.display.text import listed, percent, points, spread, with_interval
 from ttt_utils.evaluation.intervals import difference, mean_interval
 
 
@@ -32,6 +32,7 @@ def intervals() -> dict[str, str]:
     found = {
         "pooled": METHODS.gain("gains", "pooled", "tttpp"),
         "per-camera": METHODS.gain("gains", "per-camera", "tttpp"),
+        "on-validation": OWN.gain("gains", "validation cameras", "tttpp"),
         "beyond-refresh": TTTPP.gain("beyond_refresh"),
         "joint": difference(source, JOINT.runs("source", "supervised")),
         "rung-contrast": TTTPP.gain("ladder_steps", "the contrastive term"),
@@ -75,7 +76,11 @@ def percentages() -> dict[str, str]:
         "seen": mean_score(JOINT.runs("source", split="id_test")),
         "report-recipe": ladder["the report's recipe"]["source"],
         "mended-recipe": ladder["a fine-tuning rate"]["source"],
-        "oracle": TTTPP.notes["oracle_gain"]["TTT++"],
+        "oracle": mean_score(TTTPP.runs("tttpp", "oracle"), "accuracy") - mean_score(TTTPP.runs("tttpp"), "accuracy"),
+        **{
+            f"clean-{name}": mean_score(STREAM.runs(name, "clean photos after pass 4"), "accuracy")
+            for name in ("cotta", "noise-robust")
+        },
         "corrected": effects["tttpp"]["corrected"],
         "corrupted": effects["tttpp"]["corrupted"],
         "rotation": METHODS.notes["pretext"]["test"]["rotation_accuracy"],
@@ -115,6 +120,8 @@ def counts() -> dict[str, str]:
         "cameras-harmed": FAILURE.notes["effects"]["tttpp"]["cameras harmed"],
         "aware-helped": sum(change > 0 for change in AWARE.notes["by_camera"]["camera-aware"].values()),
         "cifar-photos": len(CONTROL.runs("source", shift="clean")[0].predictions),
+        "ttt-photos": len(CONTROL.runs("ttt", shift="clean")[0].predictions),
+        "severity": CONTROL.notes["severity"],
         "flowers-photos": len(FLOWERS.runs("source")[0].predictions),
         "flowers-labels": FLOWERS.runs("views-class")[0].labels_used,
         "batch-cifar": STEM.notes["largest_batch"]["CIFAR"],
@@ -128,7 +135,13 @@ def facts() -> dict[str, str]:
     photos = JOINT.runs("source")[0].predictions
     shares = pd.crosstab(photos["label"], photos["camera"], normalize="columns", margins=True)
     from_even = (shares - 1 / len(shares)).abs().sum() / 2
+    weak = [
+        [mean_score(FAILURE.runs(name, f"{share}% of the labels")) for name in ("source", "tttpp")]
+        for share in (10, 30, 100)
+    ]
     others = {
+        "weak-sources": listed(percent(source) for source, _ in weak),
+        "weak-gains": listed(points(adapted - source) for source, adapted in weak),
         "pooled-distance": f"{from_even['All']:.2f}",
         "camera-distance": f"{from_even.drop('All').median():.2f}",
         "source": spread([run.scores["macro_f1"] for run in JOINT.runs("source")]),

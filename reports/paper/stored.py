@@ -59,3 +59,11 @@ DATA, STEM, JOINT, TTTPP, METHODS, FAILURE, AWARE, NIGHT_STREAM, NIGHT_VIEWS, OW
 )
 CONTROL, STREAM = Chapter("cifar10", "08"), Chapter("cifar10", "09")
 FLOWERS, VIDEO = Chapter("flowers102", "10"), Chapter("davis", "11")
+# J&F by tracker, protocol, shift, method and video. DAVIS weighs a video by its number of objects.
+TRACKED = (
+    pd.DataFrame(VIDEO.record["tracking"])
+    .set_index(["tracker", "protocol", "shift", "method", "video"])
+    .mean(axis=1)
+    .sort_index()
+)
+OBJECTS = pd.read_csv(HERE / "davis_objects.csv", index_col="video")["objects"]

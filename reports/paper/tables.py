@@ -2,7 +2,7 @@
 
 import pandas as pd
 from claims import TRACKERS, published_tracking
-from stored import AWARE, CONTROL, FAILURE, FLOWERS, HERE, METHODS, QUOTED, TTTPP, VIDEO
+from stored import AWARE, CONTROL, FAILURE, FLOWERS, HERE, METHODS, OBJECTS, QUOTED, TRACKED, TTTPP, VIDEO
 
 from ttt_utils.display.tables import comparison, mean_score
 from ttt_utils.display.text import percent, points, spread, with_interval
@@ -16,8 +16,8 @@ CHANGES = {
     "shot": "the encoder",
     "shot-partial": "the encoder",
     "tttpp": "the encoder",
-    "ttt": "the trunk, per photo",
-    "ttt-online": "the trunk",
+    "ttt": "the early layers, per photo",
+    "ttt-online": "the early layers",
     "eata": "norm scales and shifts",
     "sar": "norm scales and shifts",
     "lame": "the outputs",
@@ -154,12 +154,10 @@ def views() -> pd.DataFrame:
 
 
 def tracking() -> pd.DataFrame:
-    """Each video counts once here."""
-    scores = pd.DataFrame(VIDEO.record["tracking"]).query("protocol == 'offline'").eval("jf = (j + f) / 2")
-    means, rows = scores.groupby(["tracker", "shift", "method"])["jf"].mean(), []
+    rows = []
     for kind, title in TRACKERS.items():
-        for shift in scores["shift"].unique():
-            ours, first = means[kind, shift], shift == "clean"
+        for shift in ("clean", *VIDEO.settings["tracking"]["shifts"]):
+            ours, first = TRACKED[kind, "offline", shift].unstack() @ OBJECTS / OBJECTS.sum(), shift == "clean"
             row = {"tracker": title * first, "condition": shift.replace("_", " ")}
             row["source"] = (
                 f"{percent(ours['source'])} ({percent(published_tracking(kind, 'source', 'offline', shift))})"

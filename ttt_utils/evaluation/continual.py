@@ -101,7 +101,7 @@ def _run(
         with seeded("predict", seed), torch.no_grad():
             return torch.cat([torch.empty(0, classes), *(method.answer(state, batch).float().cpu() for batch in probe)])
 
-    state.memory |= resumed(path, _model=state.model, **state.memory)
+    state.memory |= resumed(path, state.memory | {"_model": state.model})
     done = state.memory.pop("_done", None) or {"stream": [], "probe": [probed()], "logs": [], "seconds": 0.0}
     logs, saved = Logs(done["logs"]), time.perf_counter()
     for step in progress(range(len(logs), passes * len(stream)), f"Adapting continually ({method.name})"):
@@ -117,7 +117,7 @@ def _run(
             done["probe"].append(probed())
         if time.perf_counter() - saved >= SECONDS_BETWEEN_SAVES:
             memory = {name: part for name, part in state.memory.items() if not _made_by_start(part)}
-            save_progress(path, _model=state.model, _done=done | {"logs": list(logs)}, **memory)
+            save_progress(path, memory | {"_model": state.model, "_done": done | {"logs": list(logs)}})
             saved = time.perf_counter()
     trace, good = logs.read()
     done |= {

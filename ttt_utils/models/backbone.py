@@ -38,7 +38,7 @@ class Float32Stem(nn.Conv2d):
 
     def forward(self, images: Tensor) -> Tensor:
         with torch.autocast(device().type, enabled=False):
-            return super().forward(images)
+            return super().forward(images.float())
 
 
 def _slim_resnet(depth: int) -> ResNet:

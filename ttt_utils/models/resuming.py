@@ -1,5 +1,6 @@
 """Unfinished work on disk, so that a stopped run goes on from its last save."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ import torch
 from ttt_utils.files import atomic
 
 
-def save_progress(result: Path, **parts: Any) -> None:
+def save_progress(result: Path, parts: Mapping[Any, Any]) -> None:
     """Networks, optimisers and plain values, beside the file that they will lead to."""
     with atomic(result.with_suffix(".resume")) as file:
         torch.save(
@@ -16,7 +17,7 @@ def save_progress(result: Path, **parts: Any) -> None:
         )
 
 
-def resumed(result: Path, **parts: Any) -> dict[str, Any]:
+def resumed(result: Path, parts: Mapping[Any, Any]) -> dict[str, Any]:
     """Restores the networks and optimisers among `parts`, and returns the other values that were saved, if any."""
     file = result.with_suffix(".resume")
     saved = torch.load(file, weights_only=True) if file.exists() else {}

@@ -94,7 +94,8 @@ def make_optimiser(model: Network, recipe: Recipe) -> torch.optim.Optimizer:
 
 def _fit(model: Network, source: SourceData, recipe: Recipe, seed: int, path: Path) -> None:
     optimiser = make_optimiser(model, recipe)
-    kept = resumed(path, model=model, optimiser=optimiser) or {"history": [], "score": -1.0}
+    learning = {"model": model, "optimiser": optimiser}
+    kept = resumed(path, learning) or {"history": [], "score": -1.0}
     for epoch in progress(range(len(kept["history"]), recipe.epochs), f"Training ({recipe.task}, seed {seed})"):
         with seeded("epoch", seed, recipe.task, epoch):
             losses = train_epoch(model, optimiser, source.train, recipe, epoch)
@@ -105,7 +106,7 @@ def _fit(model: Network, source: SourceData, recipe: Recipe, seed: int, path: Pa
         kept["history"].append({"epoch": epoch + 1, **losses, **{f"val_{name}": on_val[name] for name in on_val}})
         if recipe.keep == "last" or on_val["macro_f1"] >= kept["score"]:
             kept |= {"score": on_val["macro_f1"], "epoch": epoch + 1, "weights": copy.deepcopy(model.state_dict())}
-        save_progress(path, model=model, optimiser=optimiser, **kept)
+        save_progress(path, learning | kept)
     training = {name: kept[name] for name in ("epoch", "history")}
     save_checkpoint(path, model.spec, kept["weights"], dataclasses.asdict(recipe), seed, **training)
 

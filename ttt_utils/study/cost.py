@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+import joblib
 import pandas as pd
 import torch
 
@@ -20,6 +21,7 @@ from ttt_utils.video.tracker import TrackerSpec
 from ttt_utils.video.weights import TRACKERS
 
 START_SECONDS = 7  # of a notebook: its kernel, its imports and its figures
+DECODING_SECONDS = 2e-3  # of a core, for one photo
 STEP_SHARE = 1.3  # beside the timed passes: optimiser steps, small batches, copies of the model, scoring
 
 
@@ -28,6 +30,8 @@ def describe_cost(settings: Settings, notebooks: list[str], catalog: pd.DataFram
     seconds = START_SECONDS * len(notebooks) + (passes and STEP_SHARE * passes * _seconds_per_pass(settings))
     if settings.dataset == "davis":
         seconds += _tracking_seconds(settings, catalog)
+    if settings.dataset == "iwildcam":  # the others are read before the estimate
+        seconds += DECODING_SECONDS * len(catalog) / joblib.cpu_count()
     gigabytes = len(catalog) * settings.height * settings.width * 3 / 1e9
     duration = f"{seconds / 60:.1f} minutes" if seconds < 7200 else f"{seconds / 3600:,.0f} hours"
     return (

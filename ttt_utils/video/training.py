@@ -72,7 +72,7 @@ def _fit(
             ]
         return float(torch.stack(losses).mean())
 
-    saved = resumed(path, tracker=tracker, optimiser=optimiser)
+    saved = resumed(path, learning := {"tracker": tracker, "optimiser": optimiser})
     history = saved.get("history") or [{"step": 0, "loss": None, "held_out_loss": held_out_loss()}]
     length = max(1, math.ceil(recipe.steps / ROUNDS))
     for start in progress(range(history[-1]["step"], recipe.steps, length), f"Training {tracker.spec.kind}"):
@@ -88,5 +88,5 @@ def _fit(
         )
         if not math.isfinite(history[-1]["loss"]):
             raise StudyError(f"The loss of {tracker.spec.kind} turned NaN by step {steps.stop}. Lower its `lr`.")
-        save_progress(path, tracker=tracker, optimiser=optimiser, history=history)
+        save_progress(path, learning | {"history": history})
     return history
