@@ -296,7 +296,7 @@ each test video: _offline_ on all of it, or _online_ on its first half, before t
 truth and the agreement of their outlines. We train small versions of both on eight videos of DAVIS 2017 @davis, tune on two and score six, at half the
 usual resolution. They reach #n.videowalk and #n.mast J&F, against #n.copy for copying the first mask. Fog costs MAST
 #n.mast-lost points, and adaptation wins back #n.mast-won. Gaussian noise costs VideoWalk #n.videowalk-lost, and there our two
-tuning videos chose not to adapt (@tracking). Six videos leave most of that paper's other conclusions open.
+tuning videos chose not to adapt (@tracking). Both trackers gain in fog, VideoWalk by much less than in the paper.
 
 = The claims
 

@@ -1,6 +1,7 @@
 """Photos on a page, and the widgets that browse them. A widget never decides what is stored."""
 
 import math
+import textwrap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import ipywidgets as widgets
@@ -21,6 +22,7 @@ Cards = list[tuple[np.ndarray, str]]
 def sheet(pixels: Sequence[np.ndarray] | np.ndarray, titles: Sequence[str], columns: int = 6) -> Figure:
     """`pixels` are (height, width, 3) arrays."""
     rows, (height, width) = math.ceil(len(titles) / columns), pixels[0].shape[:2]
+    titles = ["\n".join(textwrap.fill(line, 132 // columns) for line in title.splitlines()) for title in titles]
     lines = 1 + max(title.count("\n") for title in titles)
     size = WIDTH, rows * (WIDTH / columns * height / width + 0.15 * lines)
     figure, axes = plt.subplots(rows, columns, figsize=size, squeeze=False)
