@@ -27,7 +27,7 @@ class Workload:
             "weak-source": 0.4 * (first + second) + 2 * tttpp,
             "pretext": 2 * second + 2.7 * tttpp,
             "domains": 0.3 * settings.explain.draws * tttpp,
-            "species": 2 * tttpp * min(1, settings.explain.stream_photos * self._cameras("test") / self.test),
+            "species": 2 * tttpp * min(1, settings.explain.stream_photos * self._cameras("test") / max(1, self.test)),
             "shift-map": 1.3 * settings.explain.map_levels**2 * tttpp * (settings.data_folder is None),
         }
         ladder: Work = {"ladder": (2 * first + 1.7 * second) * ("ladder" in wanted)}
