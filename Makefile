@@ -11,7 +11,7 @@ test: $(INSTALLED)
 	$(BIN)/pytest
 
 lab: $(INSTALLED)
-	$(BIN)/jupyter lab notebooks --LabApp.extension_manager=readonly $(if $(filter 0,$(shell id -u)),--allow-root)
+	$(BIN)/jupyter lab notebooks --LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate $(if $(filter 0,$(shell id -u)),--allow-root)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -20,7 +20,7 @@ from playwright.sync_api import Locator, Page, expect, sync_playwright
 from ttt_utils.study.locations import NOTEBOOKS
 
 BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-NO_INDEX = "--LabApp.extension_manager=readonly"  # as `make lab` does; or JupyterLab asks PyPI for its extensions
+NO_UPDATES = "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"  # as `make lab` does
 # Every cell is drawn, and nothing is saved over the notebook.
 PREFERENCES = {
     "notebook-extension/tracker": {"windowingMode": "none"},
@@ -50,7 +50,7 @@ def jupyter_lab(folder: Path) -> Iterator[Callable[[str], Page]]:
             file.write_text(json.dumps(values))
         places = dict.fromkeys(["JUPYTER_RUNTIME_DIR", "JUPYTERLAB_SETTINGS_DIR", "JUPYTERLAB_WORKSPACES_DIR"], scratch)
         server = subprocess.Popen(
-            [sys.executable, "-m", "jupyterlab", folder, "--no-browser", "--allow-root", "--ip=127.0.0.1", NO_INDEX],
+            [sys.executable, "-m", "jupyterlab", folder, "--no-browser", "--allow-root", "--ip=127.0.0.1", NO_UPDATES],
             env=os.environ | places | {"JUPYTER_TOKEN": token},
             stderr=subprocess.DEVNULL,
         )

@@ -13,6 +13,7 @@ from safetensors.torch import load_file
 from ttt_utils.data.cifar import load_cifar
 from ttt_utils.data.corruptions import corrupted
 from ttt_utils.device import seeded
+from ttt_utils.errors import StudyError
 from ttt_utils.evaluation.adaptation import prepare
 from ttt_utils.evaluation.evaluate import evaluate
 from ttt_utils.evaluation.protocols import PER_CAMERA, POOLED, Protocol
@@ -182,3 +183,12 @@ def assert_learning_helps(data, model, method, split):
     print(method.name, [run.scores["accuracy"] for run in (source, still, adapted)])
     assert adapted.trace["loss"][later].mean() < still.trace["loss"][later].mean()
     assert adapted.scores["accuracy"] > max(source.scores["accuracy"], still.scores["accuracy"])
+
+
+def test_a_step_that_forgets_its_losses_is_told_so(dataset, models):
+    class Forgetful(METHODS["bn"]):
+        def step(self, state, batch):
+            return self.answer(state, batch)
+
+    with pytest.raises(StudyError, match="`step` must return"):
+        next(Forgetful().adapt(State(models["simclr"].load()), dataset.labelled("test").photos[:2]))

@@ -12,6 +12,7 @@ from torch import Tensor
 from ttt_utils.data.dataset import SourceData
 from ttt_utils.data.photos import Photos
 from ttt_utils.device import to_device
+from ttt_utils.errors import StudyError
 from ttt_utils.models.checkpoint import Checkpoint
 from ttt_utils.models.inference import infer
 from ttt_utils.models.network import Network
@@ -83,7 +84,9 @@ class OnlineMethod(Method):
     def adapt(self, state: State, photos: Photos) -> Iterator[Log]:
         self.start(state)
         for batch in photos.batches(self.batch_size):
-            probabilities, log = self.step(state, batch)
+            if not isinstance(stepped := self.step(state, batch), tuple):
+                raise StudyError(f"{self.name}'s `step` must return (probabilities, {{name: loss}}). Add the losses.")
+            probabilities, log = stepped
             state.answers.update(zip(batch.ids.tolist(), probabilities.detach(), strict=True))
             yield log
 

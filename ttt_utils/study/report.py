@@ -99,7 +99,7 @@ def _closing(run: dict[str, Any]) -> Iterator[str]:
     yield "# How this run was made"
     yield escape(
         f"Data: {run['data']['credit'] or run['data']['name'] + '.'} "
-        f"{backbone if settings['dataset'] != 'davis' else ''}Seeds: {', '.join(map(str, run['seeds']))}. "
+        f"{backbone if settings['dataset'] != 'davis' else ''}Seed numbers: {', '.join(map(str, run['seeds']))}. "
         f"Hardware: {run['hardware']}. Versions: {versions}. The run's folder holds every setting "
         "(settings.json), every score (results.csv, or tracking.csv for videos) and what lies behind them (record)."
     )

@@ -149,7 +149,7 @@ class Settings(Section):
     def method(self, name: str) -> Method:
         """With this profile's fixed settings; `grid` holds the rest."""
         if name not in METHODS:
-            raise unknown("method", name, METHODS)
+            raise unknown("method", name, [*METHODS, "the path of a Python file"])
         return METHODS[name](**{key: values[0] for key, values in self._given(name).items()})
 
     def grid(self, name: str) -> dict[str, tuple[Any, ...]]:
