@@ -2,6 +2,7 @@
 
 import difflib
 import inspect
+import re
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, get_type_hints
 
@@ -12,6 +13,13 @@ Amount = Annotated[float, Ge(0)]
 Count = Annotated[int, Ge(1)]
 Whole = Annotated[int, Ge(0)]
 STRICT: Any = {"extra": "forbid", "allow_inf_nan": False, "arbitrary_types_allowed": True}  # for pydantic
+# What a notebook has in place of the command line's options. `--from` belongs to a command that it quotes whole.
+_AS_PARAMETERS = {
+    r"--column \w+ NAME \(in a run, (.+?)\)": r"\1",
+    r"(?<= )-p (\S+) ([A-Z]+)": r'`overrides = {"\1": "\2"}`',
+    r"(?<!\S)--ray\b": "`TTT_RAY`",
+    r"(?<!\S)--(?!from)([a-z]+)( FILE)?": r"`\1`",
+}
 
 
 class StudyError(Exception):
@@ -19,7 +27,10 @@ class StudyError(Exception):
 
     def _render_traceback_(self) -> list[str]:
         # IPython shows this in place of a traceback.
-        return [f"StudyError: {self}"]
+        message = f"StudyError: {self}"
+        for option, parameter in _AS_PARAMETERS.items():
+            message = re.sub(option, parameter, message)
+        return [message]
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> StudyError:

@@ -5,12 +5,11 @@ import sys
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
-from tqdm import tqdm as text_bar
-from tqdm.auto import tqdm as native_bar
+from tqdm import tqdm
 
 T = TypeVar("T")
 
-# The runner sets this in its kernels, whose widgets nobody sees, and forwards their text instead.
+# The runner sets this in its kernels, whose outputs nobody sees, and forwards their text instead.
 SECONDS_BETWEEN_TEXT_UPDATES = "TTT_PROGRESS_SECONDS"
 
 
@@ -27,6 +26,22 @@ def progress_bar(what: str, total: int | None, items: Iterable[Any] | None = Non
     """Without `items`, its `update` moves it."""
     forwarded = os.environ.get(SECONDS_BETWEEN_TEXT_UPDATES)
     if forwarded is None and "ipykernel" in sys.modules:
-        return native_bar(items, what, total, leave=False, delay=2)
+        return tqdm(items, what, total, leave=False, delay=2, mininterval=0.5, position=0, file=_CellLine())
     seconds = float(forwarded or refresh_seconds())
-    return text_bar(items, what, total, leave=False, delay=max(2, seconds), mininterval=seconds, position=0)
+    return tqdm(items, what, total, leave=False, delay=max(2, seconds), mininterval=seconds, position=0)
+
+
+class _CellLine:
+    """A line under a cell that each write replaces. tqdm's own widget would stay in a saved notebook, as an error."""
+
+    encoding = "utf-8"
+    _handle: Any = None
+
+    def write(self, text: str) -> None:
+        from IPython.display import display
+
+        shown = {"text/plain": text.strip()}
+        if self._handle:
+            self._handle.update(shown, raw=True)
+        elif text.strip():
+            self._handle = display(shown, raw=True, display_id=True)
