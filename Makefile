@@ -13,7 +13,7 @@ test: $(INSTALLED)
 	$(BIN)/pytest
 
 lab: $(INSTALLED)
-	$(BIN)/jupyter lab notebooks --LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate $(if $(filter 0,$(shell id -u)),--allow-root)
+	$(BIN)/ttt-study lab
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

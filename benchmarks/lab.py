@@ -5,22 +5,23 @@ It pictures each notebook and times its widgets. Run `make study` first, or the 
 
 import json
 import os
-import secrets
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from urllib.parse import urljoin
 
 from playwright.sync_api import Locator, Page, expect, sync_playwright
 
 from ttt_utils.study.locations import NOTEBOOKS
 
 BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-NO_UPDATES = "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"  # as `make lab` does
+SERVE = [sys.executable, "-m", "ttt_utils", "lab", "--no-browser"]
 # Every cell is drawn, and nothing is saved over the notebook.
 PREFERENCES = {
     "notebook-extension/tracker": {"windowingMode": "none"},
@@ -28,7 +29,8 @@ PREFERENCES = {
     "apputils-extension/notification": {"fetchNews": "false"},
 }
 NOISE = (
-    "[data-mime-type='application/vnd.jupyter.stderr'], [data-mime-type='application/vnd.jupyter.stdout'], .progress"
+    "[data-mime-type='application/vnd.jupyter.stderr'], [data-mime-type='application/vnd.jupyter.stdout'], "
+    ".jp-OutputArea-output:has-text('%|')"
 )
 UNTIL_REDRAWN = """async (widget, key) => {
     const picture = widget.querySelector("img"), handle = widget.querySelector(".noUi-handle");
@@ -41,40 +43,42 @@ UNTIL_REDRAWN = """async (widget, key) => {
 
 
 @contextmanager
-def jupyter_lab(folder: Path) -> Iterator[Callable[[str], Page]]:
-    """Yields the function that opens a notebook of `folder`, by its file name."""
+def jupyter_lab(command: list[str], folder: Path) -> Iterator[Page]:
+    """Yields the page that `command`, run in `folder`, hands to the browser."""
     with tempfile.TemporaryDirectory() as scratch, sync_playwright() as playwright:
-        home, token = Path(scratch), secrets.token_hex()
+        home = Path(scratch)
         for name, values in PREFERENCES.items():
             (file := home / "@jupyterlab" / f"{name}.jupyterlab-settings").parent.mkdir(parents=True)
             file.write_text(json.dumps(values))
         places = dict.fromkeys(["JUPYTER_RUNTIME_DIR", "JUPYTERLAB_SETTINGS_DIR", "JUPYTERLAB_WORKSPACES_DIR"], scratch)
-        server = subprocess.Popen(
-            [sys.executable, "-m", "jupyterlab", folder, "--no-browser", "--allow-root", "--ip=127.0.0.1", NO_UPDATES],
-            env=os.environ | places | {"JUPYTER_TOKEN": token},
-            stderr=subprocess.DEVNULL,
-        )
+        no_window = {"BROWSER": "true"}
+        server = subprocess.Popen(command, cwd=folder, env=os.environ | places | no_window, stderr=subprocess.DEVNULL)
         try:
-            while not (opened := list(home.glob("jpserver-*-open.html"))):
+            while not (opened := [file for file in home.glob("jpserver-*-open.html") if file.stat().st_size]):
                 if server.poll() is not None:
                     raise RuntimeError("JupyterLab did not start")
                 time.sleep(0.2)
-            address = json.loads(Path(str(opened[0]).replace("-open.html", ".json")).read_bytes())["url"]
-            only_loopback = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+            only_loopback = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE localhost, EXCLUDE 127.0.0.1"
             browser = playwright.chromium.launch(executable_path=BROWSER, args=[only_loopback])
-
-            def open_notebook(name: str) -> Page:
-                page = browser.new_page(viewport={"width": 1300, "height": 1000})
-                page.set_default_timeout(120_000)
-                page.goto(f"{address}lab/tree/{name}?token={token}&reset")
-                # The toolbar says "idle" before there is a kernel, and Run All then does nothing.
-                page.locator(".jp-StatusBar-TextItem").filter(has_text="(ipykernel) | Idle").wait_for()
-                return page
-
-            yield open_notebook
+            page = browser.new_page(viewport={"width": 1300, "height": 1000})
+            page.set_default_timeout(120_000)
+            page.goto(opened[0].as_uri())
+            page.wait_for_url("**/lab/tree/**")
+            yield page
         finally:
-            server.terminate()
+            for file in home.glob("jpserver-*.json"):  # make would not pass the signal on
+                os.kill(json.loads(file.read_bytes())["pid"], signal.SIGTERM)
             server.wait()
+
+
+def wait_for_kernel(page: Page) -> None:
+    # The toolbar says "idle" before there is a kernel, and Run All then does nothing.
+    page.locator(".jp-StatusBar-TextItem").filter(has_text="(ipykernel) | Idle").wait_for()
+
+
+def open_alone(page: Page, path: str) -> None:
+    page.goto(urljoin(page.url, f"/lab/tree/{path}?reset"))
+    wait_for_kernel(page)
 
 
 def choose(page: Page, menu: str, item: str) -> None:
@@ -99,9 +103,10 @@ def move_slider(widget: Locator, key: str = "ArrowRight") -> float:
 
 
 def main(pictures: Path, numbers: list[str]) -> None:
-    with jupyter_lab(NOTEBOOKS) as open_notebook:
+    with jupyter_lab(SERVE, NOTEBOOKS.parent) as page:
         for path in sorted(path for number in numbers for path in NOTEBOOKS.glob(f"{number}*.ipynb")):
-            page, started = open_notebook(path.name), time.perf_counter()
+            open_alone(page, f"notebooks/{path.name}")
+            started = time.perf_counter()
             run_all(page)
             seconds, moves = time.perf_counter() - started, []
             page.wait_for_timeout(1000)
@@ -114,7 +119,6 @@ def main(pictures: Path, numbers: list[str]) -> None:
             slowest = f", slowest widget move {max(moves):.2f} s" if moves else ""
             print(f"{path.stem}: {seconds:.0f} s, {page.locator(NOISE).count()} logs or bars{slowest}", flush=True)
             choose(page, "Kernel", "Shut Down Kernel")
-            page.close()
 
 
 if __name__ == "__main__":

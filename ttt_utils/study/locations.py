@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 import yaml
 
 from ttt_utils.errors import StudyError, unknown
-from ttt_utils.files import atomic
+from ttt_utils.files import atomic, write_json
 
 PACKAGE = Path(__file__).parents[1]
 PROFILES = PACKAGE / "study" / "profiles"
@@ -39,11 +38,20 @@ def lay_out(folder: Path) -> Path:
     with atomic(folder / "notebooks") as notebooks:
         notebooks.mkdir()
         for path in NOTEBOOKS.glob("*.ipynb"):
-            shutil.copyfile(path, notebooks / path.name)
+            write_json(notebooks / path.name, read_unlinked(path))
         (folder / _MARK).write_text(
             "ttt-study keeps its notebooks, data and reports beside this file.\n", encoding="utf-8"
         )
     return folder / "notebooks"
+
+
+def read_unlinked(path: Path) -> Any:
+    """A notebook without its links to the published runs, which lead nowhere from another folder."""
+    import nbformat  # `ttt-study --help` does not wait for it
+
+    notebook = nbformat.read(path, as_version=4)
+    notebook.cells = [cell for cell in notebook.cells if "links" not in cell.metadata.get("tags", ())]
+    return notebook
 
 
 def default_data(name: str) -> Path:

@@ -154,16 +154,20 @@ class Record:
     def masks(self, folder: Path, *names: str) -> None:
         self._files["/".join(["masks", *names])] = partial(shutil.copytree, folder)
 
-    def store(self, finding: str) -> Path:
-        """Returns the run's folder. One that has a report is finished, and only the runner changes it."""
+    @property
+    def folder(self) -> Path:
+        """Where it is stored. A run that has a report is finished, and only the runner changes it."""
         out = self.settings.out_folder
+        return out / BY_HAND if STAGE not in os.environ and (out / "report.pdf").exists() else out
+
+    def store(self, finding: str) -> Path:
+        """Returns the `folder`."""
         if STAGE in os.environ:
             self._write(Path(os.environ[STAGE]), finding)
-            return out
-        out = out / BY_HAND if (out / "report.pdf").exists() else out
-        with staging(out, self.notebook) as stage:
-            self._write(stage, finding)
-        return out
+        else:
+            with staging(self.folder, self.notebook) as stage:
+                self._write(stage, finding)
+        return self.folder
 
     def _keep(self, name: str, entry: dict[str, Any], write: Callable[[Path], object]) -> None:
         self._parts["models"][name] = entry
