@@ -56,6 +56,14 @@ def init(folder: Path) -> Path:
     return lay_out(folder)
 
 
+@app.command(context_settings={"ignore_unknown_options": True})
+def lab(options: Annotated[list[str] | None, Argument(help="JupyterLab's own, such as --no-browser.")] = None) -> None:
+    """Read and run the notebooks in JupyterLab."""
+    from ttt_utils.study.lab import serve
+
+    serve(options or ())
+
+
 @app.command()
 def data(
     name: Literal["cct-night", "missouri", "iwildcam", "cifar10", "cifar100", "flowers102", "davis"],

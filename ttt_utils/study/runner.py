@@ -23,7 +23,8 @@ from ttt_utils.files import move
 from ttt_utils.models.inference import frozen_batch_size
 from ttt_utils.models.model import Spec, build_model, is_zero_shot
 from ttt_utils.progress import SECONDS_BETWEEN_TEXT_UPDATES, refresh_seconds
-from ttt_utils.study.locations import find_notebook, short
+from ttt_utils.study.lab import WIDGET
+from ttt_utils.study.locations import find_notebook, read_unlinked, short
 from ttt_utils.study.runs import STAGE, staging
 from ttt_utils.study.session import PARAMETERS, open_dataset, open_survey
 from ttt_utils.study.settings import Settings, load_settings
@@ -116,7 +117,7 @@ def _execute(source: Path, parameters: dict[str, Any], stage: Path, unfinished: 
 
 def _tidy(executed: Path) -> None:
     """Drop spent progress bars, widgets that no kernel backs any more, and this machine's paths."""
-    notebook = nbformat.read(executed, as_version=4)
+    notebook = read_unlinked(executed)
     for name in ("input_path", "output_path"):
         notebook.metadata.papermill[name] = executed.name
     for cell in notebook.cells:
@@ -124,7 +125,6 @@ def _tidy(executed: Path) -> None:
             cell.outputs = [
                 output
                 for output in cell.outputs
-                if "\r" not in output.get("text", "")
-                and "application/vnd.jupyter.widget-view+json" not in output.get("data", {})
+                if "\r" not in output.get("text", "") and WIDGET not in output.get("data", {})
             ]
     nbformat.write(notebook, executed)
