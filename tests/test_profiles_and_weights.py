@@ -100,3 +100,10 @@ def test_a_saved_classifier_answers_as_it_did(backbone, layout, tmp_path):
     images = torch.rand(2, 3, 64, 64)
     logits = model.classifier(model.features(images, exact=True))
     torch.testing.assert_close(logits, whole((images - model.mean) / model.std), atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("weights", [{}, {"projector.weight": torch.zeros(3, 8)}])
+def test_a_file_with_none_of_the_networks_weights_is_refused(weights, tmp_path):
+    torch.save(weights, tmp_path / "saved.pth")
+    with pytest.raises(StudyError, match="does not fit"):
+        ttt.load_model(tmp_path / "saved.pth", list("abc"), "test_resnet", 64)

@@ -116,27 +116,27 @@ def foreign(
 ) -> Model:
     """`model` is a file of weights, or a timm name whose published classifier is wanted."""
     unnamed = StudyError(f"{model} does not name its classes. List them in order, one a line, for --classes FILE.")
-    if Path(model).is_file():
-        given = read_weights(Path(model))
+    if (file := Path(model)).is_file():
+        given = read_weights(file)
         backbone = backbone or _resnet_that_fits(given, model)
         if not classes:
             raise unnamed
         check_backbone(backbone, ours=())
-        size = size or ((WILDS_SIDE, WILDS_SIDE) if _is_from_wilds(Path(model)) else None)
+        size = size or ((WILDS_SIDE, WILDS_SIDE) if _is_from_wilds(file) else None)
         original: Any = timm.create_model(
             backbone, num_classes=len(classes), **size_option(backbone, size) if size else {}
         )
         renamed = remap(given, original)
         count = len(renamed.get(f"{original.pretrained_cfg['classifier']}.weight", classes))
+        if count != len(classes):
+            raise StudyError(f"{model} has {count} classes, and {len(classes)} are listed. List them all.")
+        load_exactly(original, renamed, model)
     else:
-        backbone, original, renamed = str(model), _published(str(model)), None
-        subset, count = infer_imagenet_subset(original), original.num_classes
+        backbone = str(model)
+        original = _published(backbone)
+        subset = infer_imagenet_subset(original)
         if not (classes := classes or original.pretrained_cfg.get("label_names") or (subset and _imagenet(subset))):
             raise unnamed
-    if count != len(classes):
-        raise StudyError(f"{model} has {count} classes, and {len(classes)} are listed. List them all.")
-    if renamed:
-        load_exactly(original, renamed, model)
     wrapped = wrap(original, classes, size)
     wrapped.name, wrapped.spec = backbone, replace(wrapped.spec, architecture=Architecture(backbone))
     return wrapped
