@@ -3,6 +3,8 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from test_survey import photo
+from test_survey import read as surveyed
 
 from ttt_utils.errors import StudyError
 from ttt_utils.field.detections import read_detections
@@ -115,3 +117,13 @@ def test_a_file_without_usable_boxes_is_refused_in_one_line(read, content, messa
     with pytest.raises(StudyError, match=message) as refusal:
         read(content)
     assert "\n" not in str(refusal.value)
+
+
+def test_a_copy_lends_its_box_and_an_unreadable_photo_none(tmp_path):
+    root = tmp_path / "card"
+    for path, picture in zip(PATHS[:3], (0, 0, 1), strict=True):
+        photo(root / path, picture=picture)
+    (root / PATHS[3]).touch()
+    (tmp_path / "found.json").write_text(json.dumps(megadetector([], [box()], [], [box("2")])))
+    catalog = surveyed(root, detections=tmp_path / "found.json").data.catalog
+    assert catalog["kind"].to_dict() == {0: "animal", 2: "empty"} and catalog.index.dtype == int

@@ -126,6 +126,11 @@ def test_deployments_that_cannot_be_read(table, survey, rows, message):
         survey(table, HEADING + rows)
 
 
+def test_a_table_of_something_else_is_no_table_of_deployments(table, survey):
+    with pytest.raises(StudyError, match="none of the columns camera"):
+        survey(table, "Kamera,Breite\nA,1\n")
+
+
 def test_it_asks_for_what_is_missing_and_never_touches_the_answers(table, survey, tmp_path):
     said = survey(table)
     assert "cameras.csv: utc_offset of these cameras (2): A, B" in said and "(3): badger, deer, fox" in said

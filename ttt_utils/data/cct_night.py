@@ -65,7 +65,7 @@ def _manifest(commit: str, source: Path | None, target: Path, scratch: Path) -> 
         found = matches[0]
     else:
         raise StudyError(f"Give --from a folder with both archives of {ARCHIVES}: {commit} is not in {source}.")
-    folder = found if found.is_dir() else unpack(found, scratch / commit)
+    folder = unpack(found, scratch / commit)
     manifest = next(folder.glob("**/night_wildlife/manifest.csv"), None)
     if manifest is None:
         raise StudyError(f"{found} has no data/night_wildlife/manifest.csv. Download or extract it again.")

@@ -72,6 +72,9 @@ def _receive(url: str, file: Path) -> None:
 
 
 def unpack(archive: Path, folder: Path) -> Path:
+    """Where its files are: in `folder`, unless it is unpacked already."""
+    if archive.is_dir():
+        return archive
     try:
         if zipfile.is_zipfile(archive):
             shutil.unpack_archive(archive, folder, "zip")

@@ -61,7 +61,7 @@ def install_missouri(target: Path, source: Path | None = None) -> None:
 
 def _frames(source: Path, scratch: Path) -> pd.DataFrame:
     found = min(source.glob(f"*{COMMIT}*"), default=source)
-    folder = found if found.is_dir() else unpack(found, scratch / COMMIT)
+    folder = unpack(found, scratch / COMMIT)
     files = sorted(folder.glob("**/processed/*/SEQ*/SEQ*.JPG"), key=lambda file: file.name)
     if not files:
         raise StudyError(f"{found} has no images/processed. Give --from {ARCHIVES}/{COMMIT}.tar.gz, once downloaded.")

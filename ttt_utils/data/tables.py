@@ -71,7 +71,9 @@ def read_cells(
                 broken.append(line)
             elif any(cells) and cells != heading:
                 body[line] = dict(zip(names, cells, strict=False))
-        tables.append(pd.DataFrame(body.values(), body, list(dict.fromkeys(names)), dtype=str))
+        table = pd.DataFrame(body.values(), body, list(dict.fromkeys(names)), dtype=str).fillna("")
+        # Without the apostrophe that `write_csv` puts before a formula.
+        tables.append(table.apply(lambda column: column.str.replace(r"^'([=+\-@])", r"\1", regex=True)))
     return tables, broken
 
 
@@ -110,19 +112,16 @@ def _rows(lines: list[str], separator: str) -> Rows:
     return rows
 
 
-def read_table(path: Path, columns: Sequence[str]) -> pd.DataFrame:
-    """For a fixed layout, in which every column and every row is needed."""
-    keys = [column_key(column) for column in columns]
-    sheets, broken = read_cells(path, keys)
-    table = sheets[0].fillna("")
-    if missing := [column for column in columns if column_key(column) not in table]:
+def read_table(path: Path, needed: Sequence[str], optional: Collection[str] = ()) -> pd.DataFrame:
+    """Those of the columns that it has, for a fixed layout in which no row may be lost."""
+    names = {column_key(name): name for name in (*needed, *optional)}
+    sheets, broken = read_cells(path, names)
+    table = pd.concat(sheets).filter(names).fillna("").rename(columns=names)
+    if missing := [name for name in needed if name not in table]:
         raise StudyError(f"{path} needs one column each named {', '.join(missing)}. Name them on a line near its top.")
     if broken:
-        raise StudyError(
-            f"{path} cannot be read at line {broken[0]}: it has an open quote, or more cells than there "
-            "are columns. Save it again as CSV UTF-8."
-        )
-    return table[keys].set_axis(columns, axis="columns").loc[lambda rows: (rows != "").any(axis="columns")]
+        raise StudyError(f"{path}, line {broken[0]}, has an open quote or more cells than columns. Correct it.")
+    return table[(table != "").any(axis="columns")]
 
 
 def require(path: Path, cells: pd.Series, good: pd.Series, expected: str) -> None:

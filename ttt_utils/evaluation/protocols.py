@@ -42,9 +42,7 @@ class Continual(Protocol):
 
     name: str = "continual"
     passes: int = 1
-    probe: int = (
-        0  # so many photos at the end are answered before the stream and after each pass, and never learnt from
-    )
+    probe: int = 0  # so many last photos are answered before the stream and after each pass, and never learnt from
 
     def streams(self, photos: Photos, seed: int) -> list[Stream]:
         learnt = photos[: len(photos) - self.probe]

@@ -88,6 +88,11 @@ def arrange(photos: pd.DataFrame, notes: Notes) -> pd.DataFrame:
     )
     photos = photos.assign(time=time.mask(stopped), trigger=trigger, place=digests.groupby(camera).transform("min"))
     photos = photos.sort_values(["place", "camera", "time", "trigger", "frame", "digest"])
-    close = photos.groupby("camera")["time"].diff() <= BURST_GAP
-    run = (~close).cumsum().where(photos["burst"].isna())
+    run = bursts_by_time(photos).where(photos["burst"].isna())
     return photos.assign(sequence=photos.groupby(["camera", "burst", run], sort=False, dropna=False).ngroup() + 1)
+
+
+def bursts_by_time(photos: pd.DataFrame) -> pd.Series:
+    """Their numbers, for photos that are in order of camera and time."""
+    close = photos.groupby("camera")["time"].diff() <= BURST_GAP
+    return (~close).cumsum()

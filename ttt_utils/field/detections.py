@@ -1,6 +1,5 @@
 """A detector's boxes for a user's photos, from MegaDetector's batch output or SpeciesNet's predictions."""
 
-import json
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -58,15 +57,16 @@ def read_detections(file: Path, photos: pd.DataFrame, root: Path, notes: Notes) 
     Below the threshold the kind is `empty` and the box is NaN, but the confidence stays.
     """
     results = _results(file)
-    entries = [entry for entry in results.images if entry.processed()]
-    if not entries:
+    kinds = {key: kind_of(name) for key, name in results.detection_categories.items() if name != _WHOLE_IMAGE}
+    surest = [(entry.file, *_surest(entry, kinds)) for entry in results.images if entry.processed()]
+    if not surest:
         raise StudyError(f"{file} has no photo that a detector processed. Run MegaDetector, or all of SpeciesNet.")
     notes["Files on which the detector failed or did not run"] = [
         entry.file for entry in results.images if not entry.processed()
     ]
-    kinds = {key: kind_of(name) for key, name in results.detection_categories.items() if name != _WHOLE_IMAGE}
-    rows = pd.DataFrame([_surest(entry, kinds) for entry in entries], columns=["kind", "detector_confidence", *BOX])
-    rows = _matched(rows.assign(path=[entry.file for entry in entries]), photos, root, file, notes)
+    rows = _matched(
+        pd.DataFrame(surest, columns=["path", "kind", "detector_confidence", *BOX]), photos, root, file, notes
+    )
     rows = rows.sort_values("detector_confidence", kind="stable").drop_duplicates("photo", keep="last")
     found = rows.set_index("photo").rename_axis(None).sort_index()[[*BOX, "kind", "detector_confidence"]]
     notes["Photos that the detector's file has no answer for"] = photos["path"].drop(found.index)
@@ -80,12 +80,10 @@ def read_detections(file: Path, photos: pd.DataFrame, root: Path, notes: Notes) 
 
 def _results(file: Path) -> _Results:
     try:
-        results = _Results.model_validate(json.loads(read_text(file)))
-    except ValueError as error:
-        problem = str(error)
-        if isinstance(error, ValidationError):
-            first = error.errors()[0]
-            problem = f"{'.'.join(map(str, first['loc']))}: {first['msg']}" if first["loc"] else "it has no `images`"
+        results = _Results.model_validate_json(read_text(file))
+    except ValidationError as error:
+        first = error.errors()[0]
+        problem = f"{'.'.join(map(str, first['loc'])) or 'it has no `images`'}: {first['msg']}"
         raise StudyError(
             f"{file} is not MegaDetector's or SpeciesNet's JSON ({problem}). Give --detections the file that one of "
             "them wrote, with boxes as shares of the photo."

@@ -35,6 +35,16 @@ _DATED = re.compile(rf"^{_DAY}[ _-]+|[ _-]+{_DAY}$")
 MOST_YEARS = 5  # more folders that look like years are numbered cameras, unless the clocks say otherwise
 
 
+def told(notes: Notes, most: int = 3) -> list[str]:
+    """A sentence for each note that has cases, with some of them."""
+    return [f"{note} ({len(set(cases)):,}): {some_of(cases, most)}." for note, cases in notes.items() if len(cases)]
+
+
+def some_of(cases: Collection[str], most: int) -> str:
+    distinct = list(dict.fromkeys(cases))
+    return ", ".join(distinct[:most]) + (f" and {len(distinct) - most:,} more" if len(distinct) > most else "")
+
+
 def plain(name: str) -> str:
     """For comparing names as people read them: without letter case, kinds of space, or encodings of an accent."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())

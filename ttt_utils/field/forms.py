@@ -1,13 +1,15 @@
 """What photos cannot tell: places, zones, dates, scientific names and the project. The user fills in three tables."""
 
 from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
 
 import pandas as pd
 
-from ttt_utils.data.tables import column_key, read_times, require
+from ttt_utils.data.tables import column_key, read_table, read_times, require
+from ttt_utils.errors import StudyError
 from ttt_utils.field.folders import Notes, in_number_order, plain, words
-from ttt_utils.field.prediction_files import filled, numbers, read_sheet
+from ttt_utils.field.prediction_files import filled, numbers
 from ttt_utils.files import write_csv
 
 _NAMES = {  # ours, camtrapR's and Camtrap DP's, of which the first that a table has counts
@@ -41,7 +43,9 @@ def offer_cameras(file: Path, cameras: Iterable[str]) -> Path:
 
 def read_deployments(file: Path, photos: pd.DataFrame, notes: Notes, gaps: Notes) -> pd.DataFrame:
     """A row for each time that a camera was out. Where `estimated`, its first or last photo gives a date."""
-    sheet = read_sheet(file, [], [name for names in _NAMES.values() for name in names])
+    sheet = read_table(file, [], ["problem1from", *chain(*_NAMES.values())])
+    if sheet.columns.empty:
+        raise StudyError(f"{file} has none of the columns {', '.join(_NAMES)}. Name them on a line near its top.")
     found = {ours: next((sheet[name] for name in names if name in sheet), "") for ours, names in _NAMES.items()}
     cells = pd.DataFrame(found, sheet.index, dtype=str)
     require(file, cells["camera"], cells["camera"] != "", "filled in, under the heading `camera`")
@@ -99,9 +103,9 @@ def _dates(file: Path, cells: pd.DataFrame) -> pd.DataFrame:
 def read_scientific_names(file: Path, species: Iterable[str], gaps: Notes) -> dict[str, str]:
     species = sorted(species, key=words)
     _offer(file, pd.DataFrame({"species": species, "scientific_name": ""}))
-    cells = read_sheet(file, ["species", "scientificname"])
-    cells = cells[filled(cells["scientificname"])]
-    given = dict(zip(cells["species"].map(words), cells["scientificname"], strict=True))
+    cells = read_table(file, ["species", "scientific_name"])
+    cells = cells[filled(cells["scientific_name"])]
+    given = dict(zip(cells["species"].map(words), cells["scientific_name"], strict=True))
     gaps[f"{file}: scientific_name of these species"] = [name for name in species if words(name) not in given]
     return {name: given.get(words(name), "") for name in species}
 
@@ -110,7 +114,7 @@ def read_project(file: Path, gaps: Notes) -> dict[str, str]:
     hints = _QUESTIONS | {field: f"One of: {', '.join(choices.split())}" for field, choices in _CHOICES.items()}
     hints["individualAnimals"] += ". Are animals marked, or told apart one by one?"
     _offer(file, pd.DataFrame({"field": list(hints), "value": "", "hint": list(hints.values())}))
-    cells = read_sheet(file, ["field", "value"])
+    cells = read_table(file, ["field", "value"])
     given = dict(zip(cells["field"].map(column_key), cells["value"], strict=True))
     answers = {field: given.get(column_key(field), "") for field in hints}
     for field, choices in _CHOICES.items():

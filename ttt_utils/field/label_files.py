@@ -80,13 +80,12 @@ def read_labels(file: Path, columns: Mapping[str, str], notes: Notes) -> pd.Data
 def _cells(file: Path, columns: Mapping[str, str], notes: Notes) -> pd.DataFrame:
     known = {*_KNOWN, *map(column_key, columns.values())}
     sheets, broken = read_cells(file, known, lambda names: {"path", "label"} <= _found(names, columns).keys())
+    notes["Label rows with an open quote or too many cells, which are left out"] = [f"line {line}" for line in broken]
     # Each sheet may have its own name for a column.
     shared = _found([name for sheet in sheets for name in sheet], columns)
-    cells = pd.concat(
+    return pd.concat(
         sheet.assign(**{shared[ours]: sheet[name] for ours, name in _found(sheet, columns).items()}) for sheet in sheets
     ).fillna("")
-    notes["Label rows with an open quote or too many cells, which are left out"] = [f"line {line}" for line in broken]
-    return cells.replace(r"^'([=+\-@])", r"\1", regex=True)  # our own tables shield formulas with an apostrophe
 
 
 def _found(heading: Collection[str], columns: Mapping[str, str]) -> dict[str, str]:

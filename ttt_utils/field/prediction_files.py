@@ -1,32 +1,21 @@
 """The table of `predict`, read back after a person and a spreadsheet may have changed it."""
 
 import functools
-from collections.abc import Collection
 from pathlib import Path
 
 import pandas as pd
 
 from ttt_utils.data.decoding import OK
-from ttt_utils.data.tables import read_cells, read_times, require
+from ttt_utils.data.tables import read_table, read_times, require
 from ttt_utils.errors import StudyError
-from ttt_utils.field.clocks import BURST_GAP, EARLIEST
+from ttt_utils.field.clocks import EARLIEST, bursts_by_time
 from ttt_utils.field.events import UNKNOWN
 from ttt_utils.field.folders import Notes, words
 from ttt_utils.field.label_files import MISSING, is_ticked
 from ttt_utils.field.labels import DOUBTFUL, by_spelling, class_names, species_in
 
 _NEEDED = ["path", "camera", "time", "prediction", "confidence", "status"]
-_OPTIONAL = ["label", "verified", "copyof", "burst"]
-
-
-def read_sheet(file: Path, needed: list[str], optional: Collection[str] = ()) -> pd.DataFrame:
-    """As text, by line."""
-    sheets, broken = read_cells(file, [*needed, *optional])
-    if missing := [name for name in needed if name not in sheets[0]]:
-        raise StudyError(f"{file} has no column {missing[0]}. It needs these: {', '.join(needed)}.")
-    if broken:
-        raise StudyError(f"{file}, line {broken[0]}, has an open quote or more cells than columns. Correct it.")
-    return pd.concat(sheets).fillna("").replace(r"^'([=+\-@])", r"\1", regex=True)
+_OPTIONAL = ["label", "verified", "copy_of", "burst"]
 
 
 def filled(cells: pd.Series) -> pd.Series:
@@ -40,12 +29,12 @@ def numbers(cells: pd.Series) -> pd.Series:
 
 def read_predictions(file: Path, notes: Notes) -> pd.DataFrame:
     """A row for each photo that was read and each name that it was given, as `sightings` takes them."""
-    cells = read_sheet(file, _NEEDED, _OPTIONAL)
+    cells = read_table(file, _NEEDED, [*_OPTIONAL, "model_prediction"])
     cells = cells.assign(**{name: "" for name in _OPTIONAL if name not in cells})
     status = cells["status"].str.casefold()
     for reason, paths in cells["path"][status != OK].groupby(status):
         notes[f"Rows left out, with the status '{reason}'"] = paths
-    is_copy = cells["copyof"].isin(cells["path"])
+    is_copy = cells["copy_of"].isin(cells["path"])
     notes["Copies, which count once"] = cells["path"][is_copy]
     cells = cells[(status == OK) & ~is_copy]
     if cells.empty:
@@ -58,7 +47,7 @@ def read_predictions(file: Path, notes: Notes) -> pd.DataFrame:
     confidence = confidence.mask(cells["confidence"].str.endswith("%"), confidence / 100)
     require(file, cells["confidence"], confidence.between(0, 1) | ~filled(cells["confidence"]), "between 0 and 1")
 
-    given, model = cells["prediction"], cells.get("modelprediction", cells["prediction"])
+    given, model = cells["prediction"], cells.get("model_prediction", cells["prediction"])
     verified = is_ticked(cells["verified"], notes)
     verified |= given.map(words) != model.map(words)
     known = by_spelling(class_names(given[verified])) | by_spelling(set(model) - {""})
@@ -72,12 +61,7 @@ def read_predictions(file: Path, notes: Notes) -> pd.DataFrame:
     notes["Photos whose `label` is not used here (give it to `predict --verified`)"] = cells["path"][unused]
     notes["Cameras whose clock was reset, so that its dates and hours are wrong"] = cells["camera"][time < EARLIEST]
     photos = cells[["path", "camera"]].assign(time=time, prediction=prediction, confidence=confidence)
-    burst = cells["burst"].where(filled(cells["burst"]), "by time " + _bursts(photos).astype(str))
+    by_time = bursts_by_time(photos.sort_values(["camera", "time"]))
+    burst = cells["burst"].where(filled(cells["burst"]), "by time " + by_time.astype(str))
     photos = photos.assign(burst=burst, verified=verified).explode("prediction")
     return photos.replace({"prediction": {DOUBTFUL: UNKNOWN}})
-
-
-def _bursts(photos: pd.DataFrame) -> pd.Series:
-    """For a table that names none."""
-    close = photos.sort_values(["camera", "time"]).groupby("camera")["time"].diff() <= BURST_GAP
-    return (~close).cumsum().reindex(photos.index)

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import math
 import os
 import re
 from collections.abc import Sequence
@@ -12,14 +11,14 @@ from string import Template
 from typing import Any
 from urllib.parse import quote
 
+import numpy as np
 import pandas as pd
-import pillow_heif
 from PIL import Image
 from scipy.stats import beta
 
-from ttt_utils.data.decoding import OK, decode
+from ttt_utils.data.decoding import OK, eight_bit, upright
 from ttt_utils.data.photos import kind_of
-from ttt_utils.data.pixels import as_jpeg, in_threads
+from ttt_utils.data.pixels import in_threads
 from ttt_utils.field.folders import in_number_order
 from ttt_utils.files import atomic
 from ttt_utils.progress import progress
@@ -68,7 +67,7 @@ def review_page(table: pd.DataFrame, classes: Sequence[str], root: Path, out: Pa
         "empty": empty,
         "names": list(dict.fromkeys([*classes, empty, "person", "vehicle", "unknown"])),
         "cameras": photos["camera"].drop_duplicates().sort_values(key=in_number_order).tolist(),
-        "intervals": {size: [_interval(wrong, size) for wrong in range(size + 1)] for size in AUDIT_SIZES},
+        "intervals": {size: _intervals(size) for size in AUDIT_SIZES},
         "photos": json.loads(pd.DataFrame(columns).to_json(orient="split", index=False, double_precision=3)),
     }
     markup, style, script = (Path(__file__).with_suffix(kind).read_text("utf-8") for kind in (".html", ".css", ".js"))
@@ -85,11 +84,14 @@ def _proposals(photos: pd.DataFrame, empty: str) -> pd.Series:
     return leading.reindex(photos.index).fillna(photos["prediction"]).mask(kinds == "empty", empty)
 
 
-def _interval(wrong: int, size: int) -> tuple[float, float]:
-    """Clopper and Pearson's, at 95%. Photos are drawn one by one, so it holds however errors gather in bursts."""
-    low = beta.ppf(0.025, wrong, size - wrong + 1) if wrong else 0
-    high = beta.ppf(0.975, wrong + 1, size - wrong) if wrong < size else 1
-    return round(low, 4), round(high, 4)
+def _intervals(size: int) -> list[list[float]]:
+    """Clopper and Pearson's at 95%, for each count of wrong photos.
+
+    Photos are drawn one by one, so they hold however errors gather in bursts.
+    """
+    wrong = np.arange(size + 1)
+    low = np.nan_to_num(beta.ppf(0.025, wrong, size - wrong + 1))
+    return np.c_[low, 1 - low[::-1]].round(4).tolist()
 
 
 def _original(root: Path, path: str) -> Path:
@@ -129,8 +131,7 @@ def _previews(files: Sequence[Path], folder: Path) -> list[str | None]:
 
 
 def _write_preview(file: Path, target: Path) -> None:
-    with (pillow_heif.HeifImageFile if pillow_heif.is_supported(file) else Image.open)(file) as photo:
-        width, height = photo.size  # upright, in both formats
-    scale = min(1, PREVIEW_SIDE / max(width, height))
+    photo = eight_bit(upright(file.read_bytes(), PREVIEW_SIDE)[0])
+    photo.thumbnail((PREVIEW_SIDE, PREVIEW_SIDE), Image.Resampling.BILINEAR)
     with atomic(target) as unfinished:
-        unfinished.write_bytes(as_jpeg(decode(file, (math.ceil(height * scale), math.ceil(width * scale))).photo))
+        photo.save(unfinished, quality=88)

@@ -59,8 +59,8 @@ def _from_file(file: Path) -> list[tuple[str, str]]:
     if broken or names.empty:
         problem = f"line {broken[0]} has an open quote or too many cells" if broken else "no column is headed species"
         raise StudyError(f"In {file}, {problem}. {_ONE_A_LINE}")
-    first = names.fillna("").apply(lambda row: next(filter(None, row), ""), axis="columns")
-    return list(zip(first, table.get("description", pd.Series("", table.index)).fillna(""), strict=True))
+    first = names.apply(lambda row: next(filter(None, row), ""), axis="columns")
+    return list(zip(first, table.get("description", pd.Series("", table.index)), strict=True))
 
 
 def _from_lines(file: Path, lines: list[str]) -> list[tuple[str, str]]:

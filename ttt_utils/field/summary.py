@@ -9,10 +9,9 @@ import pandas as pd
 from ttt_utils.errors import StudyError
 from ttt_utils.field.camtrap_dp import write_package
 from ttt_utils.field.events import UNKNOWN, events_of, record_table, sightings
-from ttt_utils.field.folders import Notes, in_number_order
+from ttt_utils.field.folders import Notes, in_number_order, told
 from ttt_utils.field.forms import offer_cameras, read_deployments, read_project, read_scientific_names
 from ttt_utils.field.prediction_files import read_predictions
-from ttt_utils.field.survey import some_of
 from ttt_utils.files import delivering, write_csv
 
 PACKAGE = "camtrap-dp"
@@ -39,8 +38,8 @@ def write_survey(
     notes[
         "Photos with no time, which make one undated event for each camera and species, and are not in Camtrap DP"
     ] = seen["path"][seen["time"].isna()]
-    remarks = [f"{note} ({len(set(cases)):,}): {some_of(cases)}." for note, cases in notes.items() if len(cases)]
-    asked = [f"  {gap} ({len(set(cases)):,}): {some_of(cases, NAMED)}" for gap, cases in gaps.items() if len(cases)]
+    remarks = told(notes)
+    asked = [f"  {gap}" for gap in told(gaps, NAMED)]
     presences = events.groupby(["camera", "species"])["verified"].any()
     counts = (
         f"Independent events: {len(events):,}, with a gap of {minutes:g} minutes. Presences of a species at a camera: "

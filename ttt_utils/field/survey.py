@@ -1,6 +1,6 @@
 """A user's folder of photos as the one catalog: to label, or with labels to train on."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -16,12 +16,11 @@ from ttt_utils.data.tables import WORKBOOKS
 from ttt_utils.errors import StudyError
 from ttt_utils.field.clocks import arrange, originals, read_clocks, split_by_serial
 from ttt_utils.field.detections import read_detections
-from ttt_utils.field.folders import Notes, infer_cameras, list_files
+from ttt_utils.field.folders import Notes, infer_cameras, list_files, some_of, told
 from ttt_utils.field.label_files import read_labels
 from ttt_utils.field.labels import class_names, match_rows, single_labels, stated_labels
 
 UNLABELLED = -1
-_EXAMPLES = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,9 +97,7 @@ def survey(photos: PhotoFolder, size: tuple[int, int], cache: Path, classes: Seq
     if photos.verified:
         verified = _still_there(match_rows(verified, likely, root, photos.verified, notes), likely, notes)
         if verified.empty:
-            reasons = " ".join(
-                f"{note}: {some_of(cases)}." for note, cases in notes.items() if len(cases) and "rows" in note
-            )
+            reasons = " ".join(note for note in told(notes) if "rows" in note)
             raise StudyError(f"{photos.verified} verifies no photo in {root}. Give another file, or none. {reasons}")
         likely = _with_table(likely, verified)
     readable = likely[likely["status"] == OK]
@@ -121,7 +118,7 @@ def survey(photos: PhotoFolder, size: tuple[int, int], cache: Path, classes: Seq
         ]
     if photos.detections:
         found = read_detections(photos.detections, likely, root, notes).sort_values("detector_confidence")
-        extras = extras.join(_of_originals(found.reset_index(names="photo"), row).groupby("photo").last())
+        extras = extras.join(found.groupby(row).last())
     shared = row.to_frame("row").join(catalog[["camera", "time", "label"]], on="row")
     files = shared.combine_first(likely[["position", "camera", "status"]]).set_index("position")
     files = files.combine_first(photos.files).astype({"row": "Int64"})
@@ -132,7 +129,7 @@ def survey(photos: PhotoFolder, size: tuple[int, int], cache: Path, classes: Seq
     cameras = _counted(catalog.groupby("camera").size())
     said = [
         f"Photos read: {len(catalog):,}. Cameras ({len(cameras):,}), {source}: {some_of(cameras, 30)}.",
-        *(f"{note} ({len(set(cases)):,}): {some_of(cases)}." for note, cases in notes.items() if len(cases)),
+        *told(notes),
     ]
     catalog = catalog[["path", "camera", "sequence", "time", "label"]].join(extras)
     data = Dataset(catalog, classes, pixels, About(root.resolve().name), cache)
@@ -167,11 +164,6 @@ def _with_table(photos: pd.DataFrame, table: pd.DataFrame) -> pd.DataFrame:
 
 def _counted(counts: pd.Series) -> list[str]:
     return [f"{name} ({count:,})" for name, count in counts.items()]
-
-
-def some_of(cases: Collection[str], most: int = _EXAMPLES) -> str:
-    distinct = list(dict.fromkeys(cases))
-    return ", ".join(distinct[:most]) + (f" and {len(distinct) - most:,} more" if len(distinct) > most else "")
 
 
 LEAST_CAMERAS = 6  # two for each split: one camera gives no interval

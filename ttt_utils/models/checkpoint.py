@@ -39,16 +39,12 @@ class Checkpoint:
 
     @cached_property
     def details(self) -> dict[str, Any]:
-        try:
-            details = read_details(self.path)
-        except (OSError, SafetensorError, ValueError):
-            details = {}
-        if not details:
+        if not is_checkpoint(self.path):
             raise StudyError(
                 f"{self.path} is missing, damaged or not one of this study's checkpoints. Copy it again, run the "
                 "notebook that made it, or pass other weights as the parameter `weights`."
             )
-        return check_format(details, self.path)
+        return check_format(read_details(self.path), self.path)
 
     @property
     def spec(self) -> Spec:
