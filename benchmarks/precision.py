@@ -15,8 +15,8 @@ from ttt_utils.evaluation.protocols import PER_CAMERA
 from ttt_utils.files import read_json
 from ttt_utils.methods import METHODS
 from ttt_utils.models.checkpoint import Checkpoint
-from ttt_utils.study.session import open_dataset
 from ttt_utils.study.settings import load_settings
+from ttt_utils.study.sources import open_dataset
 
 
 def main(profile: str, folder: Path, names: list[str], scratch: str) -> None:

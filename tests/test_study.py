@@ -28,8 +28,8 @@ from ttt_utils.metrics import scores
 from ttt_utils.models.checkpoint import Checkpoint
 from ttt_utils.study.locations import NOTEBOOKS
 from ttt_utils.study.runs import RESULT_COLUMNS
-from ttt_utils.study.session import PARAMETERS, Study
-from ttt_utils.study.settings import load_settings
+from ttt_utils.study.session import Study
+from ttt_utils.study.settings import PARAMETERS, load_settings
 
 ODD_NAME = "<b>$é_#*@x$ | y"
 SMALL = """

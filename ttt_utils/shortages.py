@@ -1,10 +1,7 @@
 """A full disk and a lack of memory, which every library reports in its own words."""
 
 import re
-import sys
-from importlib.util import find_spec
 
-LEAST_ADDRESS_SPACE = 4.8e9  # bytes
 _SIGNS = {
     "The disk is full. Free some space, or name a folder on another disk": (
         r"No space left on device|not enough space on the disk|[Dd]isk quota exceeded"
@@ -24,12 +21,3 @@ def shortage(error: BaseException | None) -> str | None:
         error = error.__context__
     causes = (cause for cause, signs in _SIGNS.items() if re.search(signs, trace))
     return next((f"{cause}; the same command then goes on from what is finished." for cause in causes), None)
-
-
-def check_address_space() -> None:
-    """Under a low `ulimit -v`, the libraries of PyTorch's CUDA build abort or hang as they load."""
-    if sys.platform == "linux" and find_spec("nvidia"):
-        import resource
-
-        if 0 < resource.getrlimit(resource.RLIMIT_AS)[0] < LEAST_ADDRESS_SPACE:
-            raise MemoryError

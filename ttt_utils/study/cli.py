@@ -11,8 +11,9 @@ import typer
 from typer import Argument, Option
 
 from ttt_utils.errors import StudyError
-from ttt_utils.shortages import check_address_space, shortage
+from ttt_utils.shortages import shortage
 from ttt_utils.study.locations import default_data, lay_out, read_yaml, short
+from ttt_utils.study.startup import importing
 
 app = typer.Typer(
     help="Test-time adaptation on camera traps.",
@@ -32,9 +33,10 @@ def run(
     ray: Annotated[str | None, Option(help="A Ray cluster that shares these folders, or `local`.")] = None,
 ) -> Path:
     """Run notebooks and build the report."""
-    from ttt_utils.cluster import ADDRESS
-    from ttt_utils.device import tune_process
-    from ttt_utils.study.runner import run_notebooks
+    with importing():
+        from ttt_utils.cluster import ADDRESS
+        from ttt_utils.device import tune_process
+        from ttt_utils.study.runner import run_notebooks
 
     tune_process()
     if ray:
@@ -71,11 +73,12 @@ def data(
     to: Annotated[Path | None, Option(help="Where it goes (default: data/<data set>).")] = None,
 ) -> Path:
     """Download a data set, or take it from a folder or an archive."""
-    from ttt_utils.data.cct_night import install_cct_night
-    from ttt_utils.data.controls import install_cifar, install_flowers
-    from ttt_utils.data.fetch import install_iwildcam
-    from ttt_utils.data.missouri import install_missouri
-    from ttt_utils.video.clips import install_davis
+    with importing():
+        from ttt_utils.data.cct_night import install_cct_night
+        from ttt_utils.data.controls import install_cifar, install_flowers
+        from ttt_utils.data.fetch import install_iwildcam
+        from ttt_utils.data.missouri import install_missouri
+        from ttt_utils.video.clips import install_davis
 
     installers = {
         "cct-night": install_cct_night,
@@ -113,8 +116,9 @@ def predict(
     size: Annotated[int | None, Option(min=32, max=2048, help="The side of its input, in pixels.")] = None,
 ) -> Path:
     """Label a folder of photos from new cameras."""
-    from ttt_utils.device import tune_process
-    from ttt_utils.field.predict import predict
+    with importing():
+        from ttt_utils.device import tune_process
+        from ttt_utils.field.predict import predict
 
     tune_process()
     predict(
@@ -144,7 +148,8 @@ def survey(
     minutes: Annotated[float, Option(min=0, help="After so long a gap, a species counts as a new event.")] = 30,
 ) -> Path:
     """Turn predictions into independent events, plots and a Camtrap DP package."""
-    from ttt_utils.field.summary import write_survey
+    with importing():
+        from ttt_utils.field.summary import write_survey
 
     write_survey(predictions, out, deployments, minutes)
     return out
@@ -153,16 +158,17 @@ def survey(
 @app.command()
 def report(folder: Path) -> Path:
     """Rebuild the report from a run's stored results."""
-    from ttt_utils.study.report import build_report
+    with importing():
+        from ttt_utils.study.report import build_report
 
     return build_report(folder)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # users' names, in any terminal
+    # jsonschema would spend half a second on a grammar for addresses, which no notebook's schema uses.
+    sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
     try:
-        if {"run", "data", "predict", "survey", "report"} & {*(argv or sys.argv[1:2])}:
-            check_address_space()
         result = app(argv, "ttt-study", standalone_mode=False)
     except typer.TyperException as error:
         message = f"{' '.join(error.format_message().split())} See `ttt-study --help`."

@@ -1,12 +1,9 @@
 """Running notebooks through papermill."""
 
-import logging
-import os
-import sys
-import time
 import timeit
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,15 +16,17 @@ from ttt_utils import cluster
 from ttt_utils.data.dataset import Dataset
 from ttt_utils.device import device, hardware
 from ttt_utils.errors import StudyError
-from ttt_utils.files import move
+from ttt_utils.files import move, scratch_in
 from ttt_utils.models.inference import frozen_batch_size
 from ttt_utils.models.model import Spec, build_model, is_zero_shot
-from ttt_utils.progress import SECONDS_BETWEEN_TEXT_UPDATES, refresh_seconds
+from ttt_utils.study.kernels import Execution
 from ttt_utils.study.lab import WIDGET
 from ttt_utils.study.locations import find_notebook, read_unlinked, short
-from ttt_utils.study.runs import STAGE, staging
-from ttt_utils.study.session import PARAMETERS, open_dataset, open_survey
-from ttt_utils.study.settings import Settings, load_settings
+from ttt_utils.study.runs import publish
+from ttt_utils.study.settings import PARAMETERS, Settings, load_settings
+from ttt_utils.study.sources import open_dataset, open_survey
+
+SIDE_BY_SIDE = 3  # notebooks; one of them often waits for a model that another is training
 
 
 def run_notebooks(notebooks: Sequence[str], profile: str, parameters: Mapping[str, Any]) -> Path:
@@ -48,16 +47,36 @@ def run_notebooks(notebooks: Sequence[str], profile: str, parameters: Mapping[st
         "profile": profile,
         "overrides": given,
     }
-    for source in sources:
-        print(f"{source.stem} ...", flush=True)
-        started, unfinished = time.perf_counter(), out / "unfinished" / source.name
-        with staging(out, source.stem) as stage:
-            _execute(source, injected, stage, unfinished)
-        with suppress(OSError):  # if there is none, or another notebook's is beside it
-            unfinished.unlink()
-            unfinished.parent.rmdir()
-        print(f"{source.stem} took {time.perf_counter() - started:.0f} s", flush=True)
+    # On simulated photos, which are few and small, one notebook cannot keep the cores busy.
+    side_by_side = not (notebooks or settings.data_folder or cluster.in_use()) and torch.get_num_threads() > 1
+    _run_in_order(sources, injected, out, at_once=min(len(sources), SIDE_BY_SIDE) if side_by_side else 1)
     return out
+
+
+def _run_in_order(sources: Sequence[Path], parameters: dict[str, Any], out: Path, at_once: int) -> None:
+    """Whichever ends first, they speak and join the run in their order, and none does so after one has failed."""
+    threads = torch.get_num_threads() // at_once or 1
+    with scratch_in(out.absolute()) as scratch, ThreadPoolExecutor(at_once) as pool, ExitStack() as stopping:
+        executions = {}
+        for name, source in {source.stem: source for source in sources}.items():
+            executions[name] = Execution(pool, source, scratch / name, parameters, threads)
+            stopping.callback(executions[name].stop)
+        for name, execution in executions.items():
+            unfinished = out / "unfinished" / execution.executed.name
+            try:
+                print(f"{name} ...", flush=True)
+                seconds = execution.follow()
+            except BaseException as error:
+                stopping.close()
+                pool.shutdown()
+                _give_up(error, execution.executed, unfinished)
+                raise
+            _tidy(execution.executed)
+            publish(execution.stage, out)
+            with suppress(OSError):  # if there is none, or another notebook's is beside it
+                unfinished.unlink()
+                unfinished.parent.rmdir()
+            print(f"{name} took {seconds:.0f} s", flush=True)
 
 
 def describe_cost(settings: Settings, dataset: Dataset) -> str:
@@ -80,39 +99,18 @@ def describe_cost(settings: Settings, dataset: Dataset) -> str:
     )
 
 
-def _execute(source: Path, parameters: dict[str, Any], stage: Path, unfinished: Path) -> None:
-    (executed := stage / "notebooks" / source.name).parent.mkdir(parents=True)
-    os.environ.update({SECONDS_BETWEEN_TEXT_UPDATES: str(refresh_seconds()), STAGE: str(stage)})
-    logging.getLogger("papermill").setLevel(logging.CRITICAL)
-    try:
-        papermill.execute_notebook(
-            # papermill treats its paths as format strings.
-            *(str(path).replace("{", "{{").replace("}", "}}") for path in (source, executed)),
-            parameters,
-            kernel_name="python3",
-            language="python",
-            progress_bar=False,
-            stderr_file=sys.stderr,
-            store_widget_state=False,
-            shutdown_kernel="immediate",
-            extra_arguments=["--IPKernelApp.log_level=ERROR"],
-        )
-    except BaseException as error:
-        if not executed.exists():
-            raise
+def _give_up(error: BaseException, executed: Path, unfinished: Path) -> None:
+    """Keeps the output so far, and explains the error if it is the notebook's."""
+    with suppress(OSError, ValueError):  # if there is none, or the disk is full
         move(executed, unfinished)
-        with suppress(OSError, ValueError):  # on a full disk
-            _tidy(unfinished)
-        if isinstance(error, papermill.PapermillExecutionError):
-            cause = error.evalue if error.ename == "StudyError" else f"{error.ename}: {' '.join(error.evalue.split())}."
-        elif isinstance(error, DeadKernelError):
-            cause = "It was killed, most often for lack of memory. Lower the batch sizes and run it again."
-        else:
-            raise
-        raise StudyError(f"{source.stem} failed: {cause} Its output so far is in {short(unfinished)}.") from None
-    finally:
-        del os.environ[STAGE]
-    _tidy(executed)
+        _tidy(unfinished)
+    if isinstance(error, papermill.PapermillExecutionError):
+        cause = error.evalue if error.ename == "StudyError" else f"{error.ename}: {' '.join(error.evalue.split())}."
+    elif isinstance(error, DeadKernelError):
+        cause = "It was killed, most often for lack of memory. Lower the batch sizes and run it again."
+    else:
+        return
+    raise StudyError(f"{executed.stem} failed: {cause} Its output so far is in {short(unfinished)}.") from None
 
 
 def _tidy(executed: Path) -> None:

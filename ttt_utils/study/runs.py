@@ -12,7 +12,6 @@ import pandas as pd
 from filelock import FileLock
 
 from ttt_utils.errors import StudyError
-from ttt_utils.field.offers import default_model
 from ttt_utils.files import (
     FORMAT_VERSION,
     deliver,
@@ -49,8 +48,12 @@ def staging(out: Path, notebook: str) -> Iterator[Path]:
     """A folder for a notebook to store into. It joins the run only if the block ends well."""
     with scratch_in(out.absolute()) as scratch:
         yield (stage := scratch / notebook)
-        with FileLock(out / ".lock"):
-            _publish(stage, out)
+        publish(stage, out)
+
+
+def publish(stage: Path, out: Path) -> None:
+    with FileLock(out / ".lock"):
+        _publish(stage, out)
 
 
 def _publish(stage: Path, out: Path) -> None:
@@ -98,6 +101,8 @@ def disagreements(records: Sequence[Mapping[str, Any]]) -> dict[str, str]:
 
 def _join(out: Path, latest: dict[str, Any], joined: Path) -> None:
     """A damaged record is left out until its notebook runs again, which the report asks for."""
+    from ttt_utils.field.offers import default_model  # with torch, which `ttt-study report` does without
+
     stored = {file.parent.name: json_if_whole(file) for file in out.glob(_RECORDS)} | {latest["notebook"]: latest}
     records = [stored[notebook] for notebook in sorted(stored) if stored[notebook]]
     write_json(joined / "settings.json", latest["run"])

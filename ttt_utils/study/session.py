@@ -7,17 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from ttt_utils.cluster import each
-from ttt_utils.data.controls import load_cifar, load_flowers
 from ttt_utils.data.dataset import Dataset
-from ttt_utils.data.loading import WILDS_DOMAINS, load_dataset
-from ttt_utils.data.simulator import simulate
 from ttt_utils.device import tune_process
 from ttt_utils.display import show
 from ttt_utils.display.text import escape, listed
 from ttt_utils.errors import StudyError, unknown
 from ttt_utils.evaluation.evaluate import Evaluation, Tuning, evaluate, tune
 from ttt_utils.evaluation.protocols import PROTOCOLS, Protocol
-from ttt_utils.field.survey import Survey, check_apart, load_own, read_photos
 from ttt_utils.methods.base import Method, Source
 from ttt_utils.methods.camera_aware import LINEAR_PROBE
 from ttt_utils.models.checkpoint import Checkpoint, is_checkpoint
@@ -28,10 +24,9 @@ from ttt_utils.models.zero_shot import zero_shot
 from ttt_utils.study.locations import short
 from ttt_utils.study.record import Record
 from ttt_utils.study.runs import BY_HAND
-from ttt_utils.study.settings import Settings, load_settings
-from ttt_utils.video.clips import load_davis
+from ttt_utils.study.settings import PARAMETERS, Settings, load_settings
+from ttt_utils.study.sources import open_dataset
 
-PARAMETERS = ("profile", "data", "out", "seeds", "backbone", "epochs", "methods", "show_photos", "overrides")
 _DECIDE_THE_PHOTOS = {"dataset", "data", "domains", "simulation", "height", "width"}
 
 
@@ -177,27 +172,3 @@ def _own_checkpoint(file: Path, settings: Settings, data: Dataset) -> Checkpoint
         parameter.data = parameter.data[[names.index(name) for name in data.classes]]
     model.spec = replace(model.spec, classes=data.classes)
     return Checkpoint(as_checkpoint(data.cache, model))
-
-
-def open_dataset(settings: Settings) -> Dataset:
-    name, size, cache = settings.dataset, (settings.height, settings.width), settings.cache_folder
-    if name == "own":
-        return open_survey(settings).data
-    folder = settings.data_folder or simulate(cache, settings.simulated())
-    if name.startswith("cifar"):
-        return load_cifar(folder, cache)
-    if name in ("flowers102", "davis"):
-        return (load_davis if name == "davis" else load_flowers)(folder, size, cache)
-    if name == "domains" and not settings.domains.target:
-        raise StudyError("Name the folder of the domain to test on, with -p domains.target NAME.")
-    return load_dataset(
-        folder, size, cache, wilds=name if name in WILDS_DOMAINS else None, **settings.domains.model_dump()
-    )
-
-
-def open_survey(settings: Settings) -> Survey:
-    if settings.data is None:
-        raise StudyError("The profile `own` needs your photos. Name their folder with --data.")
-    photos = read_photos(settings.data, settings.labels, settings.camera_depth, settings.columns)
-    check_apart(photos, settings.out_folder, settings.cache_folder)
-    return load_own(photos, (settings.height, settings.width), settings.cache_folder)

@@ -30,6 +30,9 @@ from ttt_utils.models.training import Recipe
 from ttt_utils.study.locations import default_data, home, read_profile, with_parameters
 from ttt_utils.video.training import TrackerRecipe
 
+# Of every notebook.
+PARAMETERS = ("profile", "data", "out", "seeds", "backbone", "epochs", "methods", "show_photos", "overrides")
+
 
 def split_names(value: Any) -> Any:
     parts = [part.strip() for part in value.split(",")] if isinstance(value, str) else value
