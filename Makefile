@@ -10,7 +10,7 @@ study: $(INSTALLED)
 install: $(INSTALLED)
 
 test: $(INSTALLED)
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=auto
 
 lab: $(INSTALLED)
 	$(BIN)/ttt-study lab

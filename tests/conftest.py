@@ -23,6 +23,12 @@ settings.load_profile("seeded")
 # The appearance shifts and the species do not: the case that adaptation is designed for.
 SIMULATION = Simulation(12, 2, 4, photos_per_camera=64, appearance_shift=0.7, label_shift=0)
 SIZE = (48, 64)
+LONGEST = ("test_study.py", "test_manual.py")
+
+
+def pytest_collection_modifyitems(items):
+    """Workers take whole files, in this order. A long one that came last would leave the others idle."""
+    items.sort(key=lambda item: item.path.name not in LONGEST)
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 """Notebook 05 on local workers, and on a Ray cluster on loopback."""
 
+import os
 import secrets
 import subprocess
 import sys
@@ -44,18 +45,26 @@ tuning: {fragile: {batch_size: 16, lr: [1e-3, 1e-2]}, tttpp: {epochs: 4, lr: 1e-
 """
 
 
-@pytest.fixture
-def run(folder, tmp_path, monkeypatch, offline):
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    (tmp_path / "fragile.py").write_text(FRAGILE)
-    (tmp_path / "profile.yaml").write_text(PROFILE)
-
-    def study(*words):
+@pytest.fixture(scope="module")
+def run(folder, offline):
+    def study(home, *words):
+        (home / "fragile.py").write_text(FRAGILE)
+        (home / "profile.yaml").write_text(PROFILE)
         command = [sys.executable, "-m", "ttt_utils", "run", "05", "--profile", "profile.yaml", "--data", folder]
         with offline():
-            return subprocess.run([*command, *words], cwd=tmp_path, capture_output=True, text=True)
+            one_thread = os.environ | {"OMP_NUM_THREADS": "1"}
+            return subprocess.run(
+                [*command, "--out", "out", *words], cwd=home, env=one_thread, capture_output=True, text=True
+            )
 
     return study
+
+
+@pytest.fixture(scope="module")
+def serial(run, tmp_path_factory):
+    home = tmp_path_factory.mktemp("serial")
+    assert run(home).returncode == 0 and not (home / "killed").exists()
+    return home / "out"
 
 
 @pytest.fixture(params=["local", "ray"])
@@ -72,16 +81,15 @@ def address(request, monkeypatch, offline):
         yield cluster.stdout.readline().strip()
 
 
-def test_a_cluster_gives_the_serial_predictions_though_a_worker_is_killed(run, address, tmp_path):
-    assert run("--out", "serial").returncode == 0 and not (tmp_path / "killed").exists()
-    done = run("--out", "spread", "--ray", address)
+def test_a_cluster_gives_the_serial_predictions_though_a_worker_is_killed(run, serial, address, tmp_path):
+    done = run(tmp_path, "--ray", address)
     assert done.returncode == 0 and (tmp_path / "killed").exists(), done.stderr
-    serial, spread = (pd.read_csv(tmp_path / out / "results.csv") for out in ("serial", "spread"))
-    assert len(serial) == 8 and serial.equals(spread)
-    for table in serial["predictions"]:
-        assert pd.read_parquet(tmp_path / "serial" / table).equals(pd.read_parquet(tmp_path / "spread" / table))
+    results = pd.read_csv(serial / "results.csv")
+    assert len(results) == 8 and results.equals(pd.read_csv(tmp_path / "out" / "results.csv"))
+    for table in results["predictions"]:
+        assert pd.read_parquet(serial / table).equals(pd.read_parquet(tmp_path / "out" / table))
 
 
-def test_a_workers_error_arrives_as_one_line(run, address):
-    done = run("--out", "out", "--ray", address, "-p", "training", "{optimiser: sgd, lr: 1e30}")
+def test_a_workers_error_arrives_as_one_line(run, address, tmp_path):
+    done = run(tmp_path, "--ray", address, "-p", "training", "{optimiser: sgd, lr: 1e30}")
     assert done.returncode == 1 and len(done.stderr.splitlines()) == 1 and "turned NaN" in done.stderr
