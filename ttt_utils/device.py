@@ -5,13 +5,19 @@ import os
 import platform
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
+from typing import Any
 
 import torch
 
 from ttt_utils.errors import StudyError, unknown
+
+_MALLOPT = {"trim_threshold": -1, "mmap_threshold": -3, "mmap_max": -4, "arena_max": -8}
+_KEEP = {"mmap_max": 0, "trim_threshold": 2**31 - 1}
+_keepers: list[None] = []  # one for each call under way that wants freed memory kept
 
 
 @cache
@@ -43,6 +49,30 @@ def precision() -> torch.dtype:
             and torch.ops.mkldnn._is_mkldnn_bf16_supported()
         )
     return torch.bfloat16 if native and wanted == "auto" else torch.float32
+
+
+def has_onednn() -> bool:
+    """Whether the device is an x86 CPU, for which PyTorch comes with that library's fused operators."""
+    return device().type == "cpu" and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+
+
+def wants_int8() -> bool:
+    """With bfloat16 at hand, rounding to integers and back costs more than it saves."""
+    return has_onednn() and precision() == torch.float32 and os.environ.get("TTT_PRECISION") != "float32"
+
+
+def on_cores(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+    """Without gradients. A CPU's cores take whole items: none waits for another at each layer, or while it decodes."""
+    function, threads = torch.no_grad()(function), torch.get_num_threads()
+    workers = min(threads, len(items)) if device().type == "cpu" else 1
+    if workers <= 1:
+        return list(map(function, items))
+    torch.set_num_threads(threads // workers)  # which new threads start with
+    try:
+        with ThreadPoolExecutor(workers) as pool:
+            return list(pool.map(function, items))
+    finally:
+        torch.set_num_threads(threads)
 
 
 def autocast(where: torch.device) -> torch.autocast:
@@ -88,10 +118,24 @@ def seeded(*parts: object) -> Iterator[None]:
 def tune_process() -> None:
     """Settings for a whole process, which only the command line and the notebooks may make."""
     torch.backends.cudnn.deterministic = True
-    # glibc hands each large activation back to the system and faults it in again at the next layer,
-    # which takes about as long as the arithmetic.
+    _mallopt(**_KEEP, arena_max=1)  # with arenas of their own, threads would still hand their memory back
+    _keepers.append(None)
+
+
+@contextmanager
+def keeping_memory() -> Iterator[None]:
+    """glibc returns each large activation to the system and faults it in again, which is as slow as the sums."""
+    _keepers.append(None)
+    _mallopt(**_KEEP)
+    try:
+        yield
+    finally:
+        _keepers.pop()
+        if not _keepers:  # back to the values that glibc settles on by itself
+            _mallopt(mmap_max=2**16, mmap_threshold=2**25, trim_threshold=2**26)
+
+
+def _mallopt(**options: int) -> None:
     if device().type == "cpu" and platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max = -1, -4
-        libc = ctypes.CDLL(None)
-        libc.mallopt(mmap_max, 0)
-        libc.mallopt(trim_threshold, 2**31 - 1)
+        for name, value in options.items():
+            ctypes.CDLL(None).mallopt(_MALLOPT[name], value)

@@ -16,7 +16,7 @@ from ttt_utils.cache import cached, resumed, save_progress
 from ttt_utils.cluster import each
 from ttt_utils.data.dataset import SourceData
 from ttt_utils.data.photos import Photos
-from ttt_utils.device import device, seeded
+from ttt_utils.device import device, keeping_memory, seeded
 from ttt_utils.errors import StudyError, validated
 from ttt_utils.evaluation.protocols import POOLED, Continual, Protocol, Stream
 from ttt_utils.fingerprint import Keyed, fingerprint
@@ -51,6 +51,7 @@ def checked(method: Method, **changes: Any) -> Method:
     return validated(type(method), given | changes, method.name) if given or changes else method
 
 
+@keeping_memory()
 def prepare(cache: Path | None, model: Model | Checkpoint, method: Method, source: SourceData) -> dict[str, Tensor]:
     """`method.prepare`, which is shared by all the settings that its code does not read."""
     if type(method).prepare is Method.prepare:
@@ -65,6 +66,7 @@ def _prepare(model: Model | Checkpoint, method: Keyed, source: SourceData) -> di
         return {name: tensor.detach().cpu().clone() for name, tensor in method.value.prepare(loaded, source).items()}
 
 
+@keeping_memory()
 def run_streams(
     model: Model | Checkpoint,
     photos: Photos,

@@ -15,7 +15,7 @@ from torchvision.transforms.v2.functional import crop
 
 from ttt_utils.data.photos import Photos, even_batches
 from ttt_utils.data.windows import cut_windows, in_windows
-from ttt_utils.device import autocast
+from ttt_utils.device import autocast, on_cores
 from ttt_utils.errors import StudyError
 from ttt_utils.models.inference import frozen_batch_size
 from ttt_utils.models.model import Model
@@ -120,12 +120,14 @@ def encode(model: Model, images: Tensor, flips: bool = False) -> Stages:
     if not hasattr(encoder, "forward_intermediates"):
         raise StudyError(f"camera-aware needs timm's feature maps, and {model.name} has none. Choose a timm backbone.")
     levels = sorted({int(depth * (len(encoder.feature_info) - 1)) for depth in DEPTHS})
-    parts = []
-    for batch in images.split(frozen_batch_size(images.shape[2:])):
+
+    def stages(batch: Tensor) -> list[Tensor]:
         with autocast(images.device):
             inputs = model.standardised(batch).contiguous(memory_format=torch.channels_last)
             last, maps = encoder.forward_intermediates(inputs, levels, norm=True)
-            parts.append([encoder.forward_head(last, pre_logits=True), *maps])
+            return [encoder.forward_head(last, pre_logits=True), *maps]
+
+    parts = on_cores(stages, images.split(frozen_batch_size(images.shape[2:])))
     output, *maps = map(torch.cat, zip(*parts, strict=True))
     if flips:
         mirror = encode(model, images.flip(3))
@@ -140,7 +142,9 @@ def _novelty(cells: Tensor, blocks: list[Tensor], allowed: np.ndarray, same_burs
     if not (blocks and count):
         return novelty
     likeness = torch.cat([cells.flatten(1) @ block.flatten(1).T for block in blocks], 1).cpu().numpy()
-    for row, order in enumerate(np.argsort(-likeness, kind="stable")):
+
+    def compare(row: int) -> None:
+        order = np.argsort(-likeness[row], kind="stable")
         order = order[allowed[row, order]]
         # Its own burst shows the same animal, so that alone must not make a cell familiar.
         mates = same_burst[row, order]
@@ -148,6 +152,8 @@ def _novelty(cells: Tensor, blocks: list[Tensor], allowed: np.ndarray, same_burs
         if len(chosen):
             references = torch.stack([blocks[index // BLOCK][index % BLOCK] for index in chosen], 1)
             novelty[row] = 1 - _best_matches(cells[row], references).topk(min(BEST, len(chosen)), 1).values.mean(1)
+
+    on_cores(compare, range(len(cells)))
     return novelty
 
 

@@ -3,14 +3,14 @@
 import itertools
 import math
 import time
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from collections.abc import Container, Mapping, Sequence
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 import torchvision
-from timm.models import ResNet
+from timm.models import ResNet, VisionTransformer
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils.fusion import fuse_conv_bn_weights
@@ -18,14 +18,16 @@ from torch.nn.utils.fusion import fuse_conv_bn_weights
 from ttt_utils.cache import cached
 from ttt_utils.data.fixed_views import View
 from ttt_utils.data.photos import Photos, even_batches
-from ttt_utils.device import device, precision
+from ttt_utils.device import device, on_cores, precision
 from ttt_utils.fingerprint import Keyed, fingerprint
 from ttt_utils.models.checkpoint import Checkpoint
+from ttt_utils.models.fusion import fuse_blocks, fuse_transformer
 from ttt_utils.models.model import Float32Stem, Model, copy_of, is_zero_shot
 from ttt_utils.progress import progress
 
 NEAR_TIE = 0.05  # between the two best logits; bfloat16 moves that gap by about 0.03
 PASS_PHOTOS = 2000  # in each stored part of a shared pass
+_LIBRARIES = ("torch", "torchvision", "timm", "open_clip", "ttt_utils")
 
 
 class Outputs(NamedTuple):
@@ -33,8 +35,9 @@ class Outputs(NamedTuple):
     logits: Tensor
 
 
-def frozen(model: Model, dtype: torch.dtype | None = None) -> Model:
+def frozen(model: Model, dtype: torch.dtype | None = None, in_int8: Container[str] = ()) -> Model:
     """For prediction while `model` stays as it is, with each BatchNorm folded into the convolution before it."""
+    dtype = dtype or precision()
     shared = {id(parameter): nn.Parameter(parameter.detach(), False) for parameter in model.parameters()}
     model = copy_of(model, shared).eval()
     # In these, layers run in the order that they are declared.
@@ -44,11 +47,12 @@ def frozen(model: Model, dtype: torch.dtype | None = None) -> Model:
             if type(conv) in (nn.Conv2d, Float32Stem) and type(norm) is nn.BatchNorm2d and norm.track_running_stats:
                 learnt: Any = norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias
                 conv.weight, conv.bias = fuse_conv_bn_weights(conv.weight, conv.bias, *learnt)
-                conv.to((dtype or precision()) if type(conv) is nn.Conv2d else torch.float32)
+                conv.to(dtype if type(conv) is nn.Conv2d else torch.float32)
                 setattr(block, name, nn.Identity())
-    for layer in model.encoder.modules() if is_zero_shot(model.spec.architecture.backbone) else ():
-        if type(layer) is nn.Linear:
-            layer.to(dtype or precision())  # once, not for every batch
+    if blocks:
+        fuse_blocks(model.encoder)
+    if is_zero_shot(model.spec.architecture.backbone) or type(model.encoder) is VisionTransformer:
+        fuse_transformer(model.encoder, dtype, in_int8)
     return model
 
 
@@ -60,16 +64,22 @@ def frozen_batch_size(size: Sequence[int]) -> int:
 @torch.no_grad()
 def infer(model: Model, photos: Photos) -> Outputs:
     """Features and logits under the model's stored statistics, on the CPU. The model is left as it was."""
-    fast = frozen(model)
+    features = _features(frozen(model), photos)
+    if precision() != torch.float32 and len(ties := _near_ties(model.classifier(features).cpu())):
+        features[ties] = _features(frozen(model, torch.float32), photos[ties], exact=True)
+    return Outputs(features.cpu(), model.classifier(features).cpu())
+
+
+def _features(model: Model, photos: Photos, exact: bool = False) -> Tensor:
+    # A user's own layers may keep state, so they get one batch at a time.
+    is_stock = all(type(layer).__module__.partition(".")[0] in _LIBRARIES for layer in model.modules())
     size = frozen_batch_size(photos.size)
     features = torch.empty(len(photos), model.classifier.in_features, device=device())
-    for rows in progress(even_batches(len(photos), size), "Predicting"):
-        features[rows[0] : rows[-1] + 1] = fast.features(photos[rows].load())
-    if precision() != torch.float32 and len(ties := _near_ties(model.classifier(features).cpu())):
-        exact = frozen(model, torch.float32)
-        for rows in (ties[batch] for batch in even_batches(len(ties), size)):
-            features[rows] = exact.features(photos[rows].load(), exact=True)
-    return Outputs(features.cpu(), model.classifier(features).cpu())
+    together = 2 * torch.get_num_threads() if is_stock else 1
+    for rows in progress(even_batches(len(photos), size * together), "Predicting"):
+        batches = photos[rows].load().tensor_split(math.ceil(len(rows) / size))
+        features[rows] = torch.cat(on_cores(partial(model.features, exact=exact), batches))
+    return features
 
 
 def _near_ties(logits: Tensor) -> np.ndarray:

@@ -15,7 +15,7 @@ from ttt_utils.cache import cached, resumed, save_progress
 from ttt_utils.data.dataset import Dataset, SourceData
 from ttt_utils.data.photos import Labelled, even_batches
 from ttt_utils.data.views import POLICIES, Policy
-from ttt_utils.device import seeded, to_device
+from ttt_utils.device import keeping_memory, seeded, to_device
 from ttt_utils.errors import STRICT, Amount, Count, StudyError, validated
 from ttt_utils.fingerprint import Keyed
 from ttt_utils.metrics import scores
@@ -48,6 +48,7 @@ class Recipe:
     keep: Literal["best", "last"] = "best"  # by validation macro-F1
 
 
+@keeping_memory()
 def train(
     data: Dataset,
     start: str | Architecture | Checkpoint,
