@@ -43,7 +43,7 @@ def cached(kind: str, heavy: bool = False) -> Callable[[Callable[..., Any]], Cal
                 return function(*arguments)
             entry = cache / kind / fingerprint(CORE_VERSION, function, arguments, heavy and precision())
             with _submitting.setdefault(entry, threading.Lock()):  # a second task would hold a GPU only to wait
-                if not _is_whole(entry):
+                if not is_whole(entry):
                     fill = partial(_fill, entry, function, arguments)
                     cluster.run(fill) if heavy and cluster.in_use() else fill()
             return _read(next(entry.glob("result*")))
@@ -56,7 +56,7 @@ def cached(kind: str, heavy: bool = False) -> Callable[[Callable[..., Any]], Cal
 def _fill(entry: Path, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
     scratch = entry / "scratch"
     with FileLock(entry / "lock"):
-        if _is_whole(entry):
+        if is_whole(entry):
             return
         for damaged in entry.glob("result*"):
             discard(damaged) if damaged.is_dir() else damaged.unlink()
@@ -87,7 +87,7 @@ def _read(result: Path) -> Any:
     return pd.read_parquet(result) if result.suffix == ".parquet" else result
 
 
-def _is_whole(entry: Path) -> bool:
+def is_whole(entry: Path) -> bool:
     try:
         return (entry / "checksum").read_bytes() == _checksum(entry)
     except FileNotFoundError:  # also while another run mends it

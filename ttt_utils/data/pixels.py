@@ -8,6 +8,7 @@ import shutil
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -20,7 +21,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from ttt_utils.cache import cached, discard, kept_mapped
+from ttt_utils.cache import CORE_VERSION, cached, discard, is_whole, kept_mapped
 from ttt_utils.data.decoding import OK, Decoded, decode
 from ttt_utils.device import to_device
 from ttt_utils.errors import StudyError
@@ -137,18 +138,46 @@ def as_jpeg(photo: np.ndarray) -> bytes:
 
 def decode_all(files: Sequence[Path], size: tuple[int, int], cache: Path, refuse_bad: bool = True) -> Pixels:
     """Its notes have each file's `status`, `time` and `serial`."""
-    stamps = np.array([(stat.st_size, stat.st_mtime_ns) for stat in map(Path.stat, files)])
     names = [str(file.absolute()) for file in files]
-    keyed = Keyed(names, fingerprint(repr(names), stamps))
-    pixels = store(cache, len(files), size, partial(_decode_files, keyed, size, refuse_bad))
+    stats = zip(names, map(Path.stat, files), strict=True)
+    stamps = [ascii((name, stat.st_size, stat.st_mtime_ns, size, CORE_VERSION)) for name, stat in stats]
+    keyed = Keyed(_Files(names, stamps, size, cache), fingerprint("".join(stamps)))
+    pixels = store(cache, len(files), size, partial(_decode_files, keyed, refuse_bad))
     # A streamed photo that goes bad later must not turn black unnoticed.
-    return replace(pixels, files=names, draw=pixels.draw and partial(_decode_files, keyed, size, True))
+    return replace(pixels, files=names, draw=pixels.draw and partial(_decode_files, keyed, True))
 
 
-def _decode_files(names: Keyed, size: tuple[int, int], refuse_bad: bool, rows: np.ndarray) -> dict[str, Any]:
-    decoded = in_threads(lambda row: decode(Path(names.value[row]), size), rows)
-    columns = dict(zip(Decoded._fields, zip(*decoded, strict=True), strict=True))
+@dataclass(frozen=True)
+class _Files:
+    names: list[str]
+    stamps: list[str]  # all that decides a file's pixels
+    size: tuple[int, int]
+    cache: Path
+
+    @cached_property
+    def stored(self) -> dict[str, tuple[Pixels, Any]]:
+        """By stamp, those that were decoded before a card was added."""
+        found = {}
+        for array in self.cache.glob(f"pixels/*/result/{_ARRAY}"):
+            with suppress(OSError, ValueError, KeyError):  # a damaged entry is only no help
+                notes = pd.read_parquet(array.with_name("notes.parquet"))
+                same = notes[notes["stamp"].isin(self.stamps) & (notes["status"] == OK)]
+                if len(same) and is_whole(array.parents[1]):
+                    pixels = Pixels(array.parent, (len(notes), *self.size, 3), None)
+                    found |= {note.stamp: (pixels, note) for note in same.itertuples()}
+        return found
+
+    def decoded(self, row: int) -> Decoded:
+        if self.stamps[row] not in self.stored:
+            return decode(Path(self.names[row]), self.size)
+        pixels, note = self.stored[self.stamps[row]]
+        return Decoded(np.array(pixels.array[note.Index]), OK, note.time, note.serial)
+
+
+def _decode_files(keyed: Keyed, refuse_bad: bool, rows: np.ndarray) -> dict[str, Any]:
+    files = keyed.value
+    columns = dict(zip(Decoded._fields, zip(*in_threads(files.decoded, rows), strict=True), strict=True))
     for row, status in zip(rows, columns["status"], strict=True):
         if refuse_bad and status != OK:
-            raise StudyError(f"{names.value[row]} cannot be read as a photo ({status}). Extract or copy it again.")
-    return columns
+            raise StudyError(f"{files.names[row]} cannot be read as a photo ({status}). Extract or copy it again.")
+    return columns | {"stamp": [files.stamps[row] for row in rows]}
