@@ -14,21 +14,20 @@ import papermill
 from jupyter_client.manager import AsyncKernelManager
 from nbclient.util import run_sync
 
+from ttt_utils.device import device
 from ttt_utils.progress import SECONDS_BETWEEN_TEXT_UPDATES, refresh_seconds
 from ttt_utils.study.runs import STAGE
-
-PRELOAD = "from ttt_utils.study.startup import importing\nwith importing(): import ttt_utils.study.session"
 
 
 class Execution:
     """It starts when `pool` has room, and stores into `stage`."""
 
-    def __init__(self, pool: Executor, source: Path, stage: Path, parameters: dict[str, Any], threads: int) -> None:
+    def __init__(self, pool: Executor, source: Path, stage: Path, parameters: dict[str, Any]) -> None:
         self.stage = stage
         self.executed = stage / "notebooks" / source.name
         self._stderr: deque[str] = deque()
         self._stopped: Future[None] = Future()
-        self._seconds = pool.submit(self._execute, source, parameters, threads)
+        self._seconds = pool.submit(self._execute, source, parameters)
 
     def follow(self) -> float:
         """Pass on what it writes to stderr until it ends, and return the seconds that it took."""
@@ -43,12 +42,15 @@ class Execution:
         self._seconds.cancel()
         self._stopped.cancel()
 
-    def _execute(self, source: Path, parameters: dict[str, Any], threads: int) -> float:
-        environment = os.environ | dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(threads))
-        environment |= {SECONDS_BETWEEN_TEXT_UPDATES: str(refresh_seconds()), STAGE: str(self.stage)}
+    def _execute(self, source: Path, parameters: dict[str, Any]) -> float:
+        environment = os.environ | {SECONDS_BETWEEN_TEXT_UPDATES: str(refresh_seconds()), STAGE: str(self.stage)}
 
         class Kernel(AsyncKernelManager):
             async def start_kernel(kernel: Any, **options: Any) -> None:  # type: ignore[override]
+                if sys.platform == "linux" and device().type == "cpu":  # a GPU's driver does not survive a fork
+                    from ttt_utils.study.forks import Forking
+
+                    kernel.provisioner = Forking(parent=kernel, kernel_spec=kernel.kernel_spec)
                 await super().start_kernel(env=environment, **options)
                 self._stopped.add_done_callback(lambda _: run_sync(kernel.provisioner.kill)())
 
@@ -65,8 +67,7 @@ class Execution:
             stderr_file=SimpleNamespace(write=self._stderr.append, flush=lambda: None),
             store_widget_state=False,
             kernel_manager_class=Kernel,
-            start_timeout=600,  # the imports are part of the start, and a network drive makes them slow
             shutdown_kernel="immediate",
-            extra_arguments=["--IPKernelApp.log_level=ERROR", f"--IPKernelApp.code_to_run={PRELOAD}"],
+            extra_arguments=["--IPKernelApp.log_level=ERROR"],
         )
         return time.perf_counter() - started

@@ -1,5 +1,6 @@
 """Running notebooks through papermill."""
 
+import os
 import timeit
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -48,18 +49,20 @@ def run_notebooks(notebooks: Sequence[str], profile: str, parameters: Mapping[st
         "overrides": given,
     }
     # On simulated photos, which are few and small, one notebook cannot keep the cores busy.
-    side_by_side = not (notebooks or settings.data_folder or cluster.in_use()) and torch.get_num_threads() > 1
-    _run_in_order(sources, injected, out, at_once=min(len(sources), SIDE_BY_SIDE) if side_by_side else 1)
+    threads = torch.get_num_threads()
+    alone = notebooks or settings.data_folder or cluster.in_use() or threads == 1
+    at_once = 1 if alone else min(len(sources), SIDE_BY_SIDE)
+    os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = str(threads // at_once or 1)
+    _run_in_order(sources, injected, out, at_once)
     return out
 
 
 def _run_in_order(sources: Sequence[Path], parameters: dict[str, Any], out: Path, at_once: int) -> None:
     """Whichever ends first, they speak and join the run in their order, and none does so after one has failed."""
-    threads = torch.get_num_threads() // at_once or 1
     with scratch_in(out.absolute()) as scratch, ThreadPoolExecutor(at_once) as pool, ExitStack() as stopping:
         executions = {}
         for name, source in {source.stem: source for source in sources}.items():
-            executions[name] = Execution(pool, source, scratch / name, parameters, threads)
+            executions[name] = Execution(pool, source, scratch / name, parameters)
             stopping.callback(executions[name].stop)
         for name, execution in executions.items():
             unfinished = out / "unfinished" / execution.executed.name
