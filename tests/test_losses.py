@@ -79,7 +79,7 @@ def test_alignment_loss():
 @given(st.integers(2, 9), st.integers(3, 6))
 def test_summary_pools_all_chunks_but_the_first(size, count):
     rows = torch.randn(size * count, 3, generator=torch.Generator().manual_seed(size), dtype=torch.float64)
-    summary, (first, *later) = summarise(rows.split(size)), rows.split(size)
+    summary, (first, *later) = summarise(rows, size), rows.split(size)
     torch.testing.assert_close(summary.mean, rows[size:].mean(0))
     torch.testing.assert_close(summary.covariance, rows[size:].T.cov())
     of_means = [(chunk.mean(0) - first.mean(0)).square().sum() / 3 for chunk in later]

@@ -9,7 +9,7 @@ As in their code, a stream shorter than the queue fills it with repeats, and unt
 to a noise level measured on a whole queue. So alignment pulls harder on a small camera than on a pooled stream.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -62,9 +62,9 @@ class TTTPlusPlus(Method):
         prepared = {} if model.spec.head == "projection" else fit_head(model, shuffled[:HEAD_PHOTOS])
         batches = progress(list(shuffled.batches(frozen_batch_size(photos.size))), self.name)
         features = torch.cat([model.features(views(batch.load())) for batch in batches])
-        chunks = features.split(size)[: len(photos) // size]
-        for space, rows in (("encoder", chunks), ("projection", map(model.head, chunks))):
-            prepared |= {f"{space}.{part}": tensor for part, tensor in summarise(rows)._asdict().items()}
+        features = features[: len(photos) // size * size]  # whole chunks only
+        for space, rows in (("encoder", features), ("projection", model.head(features))):
+            prepared |= {f"{space}.{part}": tensor for part, tensor in summarise(rows, size)._asdict().items()}
         return prepared | {"queue": torch.tensor(size)}
 
     def adapt(self, state: State, photos: Photos) -> Iterator[Log]:
@@ -167,24 +167,11 @@ class Summary(NamedTuple):
     noise: Tensor  # the `distances` between two source chunks, with no shift at all
 
 
-def summarise(chunks: Iterable[Tensor]) -> Summary:
-    """From chunks of equal size. The first is only the reference for the noise; the others are pooled."""
-    stream = iter(chunks)
-    first = next(stream)
-    reference = moments(first)
-    means = []
-    noise = []
-    within = torch.zeros_like(reference.covariance)
-    for chunk in stream:
-        of_chunk = moments(chunk)
-        means.append(of_chunk.mean)
-        noise.append(distances(reference, of_chunk))
-        within += of_chunk.covariance
-    size = len(first)
-    count = len(means)
-    between = moments(torch.stack(means))
-    scatter = (size - 1) * within + size * (count - 1) * between.covariance
-    return Summary(between.mean, scatter / (size * count - 1), torch.stack(noise).mean(0))
+def summarise(rows: Tensor, size: int) -> Summary:
+    """From whole chunks of `size` rows. The first is only the reference for the noise; the others are pooled."""
+    reference, later = moments(rows[:size]), rows[size:]
+    noise = torch.stack([distances(reference, moments(chunk)) for chunk in later.split(size)])
+    return Summary(*moments(later), noise.mean(0))
 
 
 def alignment_loss(rows: Tensor, source: Summary, scale: float) -> Tensor:

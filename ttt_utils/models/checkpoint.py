@@ -20,9 +20,9 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from ttt_utils.device import seeded
-from ttt_utils.errors import StudyError
+from ttt_utils.errors import StudyError, validated
 from ttt_utils.files import FORMAT_VERSION, check_format
-from ttt_utils.models.model import Architecture, Model, Spec, build_model, is_zero_shot
+from ttt_utils.models.model import Model, Spec, build_model, is_zero_shot
 from ttt_utils.models.towers import Towers
 
 NAMED = "zero-shot"  # the task of a classifier that was made from names
@@ -46,11 +46,9 @@ class Checkpoint:
             )
         return check_format(read_details(self.path), self.path)
 
-    @property
+    @cached_property
     def spec(self) -> Spec:
-        spec = self.details["spec"]
-        architecture = Architecture(**spec["architecture"])
-        return Spec(architecture, tuple(spec["classes"]), tuple(spec["size"]), spec["head"], spec["views"])
+        return validated(Spec, self.details["spec"])
 
     @property
     def name(self) -> str:
@@ -79,27 +77,27 @@ class Checkpoint:
 
     def load(self) -> Model:
         """A new network on the device, in eval mode."""
-        if not self.towers:
-            return copy.deepcopy(_loaded(self, self.spec, self.identity))
-        model = self.towers.load(self.spec.classes)
-        model.load_state_dict(read_weights(self.path), strict=False)
-        model.name, model.trained_on = self.name, self.details.get("trained_on", {})
-        model.checkpoint = self
+        if self.towers:
+            model = self.towers.load(self.spec.classes)
+            model.load_state_dict(read_weights(self.path), strict=False)
+            model.checkpoint = self
+        else:
+            model = copy.deepcopy(_loaded(self, self.identity))
+        model.name, model.seed = self.name, self.seed
+        model.trained_on = self.details.get("trained_on", {})
         return model
 
 
 @lru_cache(2)
-def _loaded(checkpoint: Checkpoint, spec: Spec, _content: str) -> Model:
+def _loaded(checkpoint: Checkpoint, _content: str) -> Any:
     with torch.device("meta"):  # skips drawing initial weights that would be overwritten
-        model = build_model(spec)
+        model = build_model(checkpoint.spec)
     if dict(model.named_buffers()).keys() - model.state_dict().keys():
         with seeded():  # so that the caller's random numbers do not depend on what is loaded already
-            model = build_model(spec)  # it computes buffers that no file holds
+            model = build_model(checkpoint.spec)  # it computes buffers that no file holds
     else:
         model.to_empty(device="cpu")
     load_exactly(model, read_weights(checkpoint.path), checkpoint.path)
-    model.name, model.seed = checkpoint.name, checkpoint.seed
-    model.trained_on = checkpoint.details.get("trained_on", {})
     return model.placed()
 
 
