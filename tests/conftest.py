@@ -1,9 +1,12 @@
 import ast
 import itertools
 import os
-from contextlib import contextmanager
+import warnings
+from contextlib import chdir, contextmanager
 from pathlib import Path
+from subprocess import CompletedProcess
 from types import ModuleType
+from unittest.mock import patch
 
 import nbformat
 import numpy as np
@@ -13,8 +16,10 @@ from hypothesis import settings
 
 from ttt_utils.data.loading import load_dataset
 from ttt_utils.data.simulator import Simulation, simulate
+from ttt_utils.methods import METHODS
 from ttt_utils.models.model import Architecture
 from ttt_utils.models.training import Recipe, pretrained, train
+from ttt_utils.study.cli import main
 from ttt_utils.study.locations import NOTEBOOKS
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
@@ -124,13 +129,13 @@ def stopped_at_save(monkeypatch):
 
 
 OFFLINE = """
-import sys
+import os, sys
 
 def refuse(event, arguments):
-    if event in ("socket.connect", "socket.getaddrinfo"):
+    if event in ("socket.connect", "socket.getaddrinfo") and "OFFLINE_LOG" in os.environ:
         address = arguments[1] if event == "socket.connect" else arguments
         if isinstance(address, tuple) and address[0] not in (None, "localhost", "127.0.0.1", "::1"):
-            with open(__file__ + ".log", "a") as log:
+            with open(os.environ["OFFLINE_LOG"], "a") as log:
                 print(address, file=log)
             raise OSError("offline")
 
@@ -140,15 +145,33 @@ sys.addaudithook(refuse)
 
 @pytest.fixture(scope="session")
 def offline(tmp_path_factory):
-    """A context that stops any Python started in it from reaching another machine, and fails if one tried."""
+    """A context that stops this Python, and any started in it, from reaching another machine, and fails if one tried."""
     folder = tmp_path_factory.mktemp("offline")
     (folder / "sitecustomize.py").write_text(OFFLINE)
+    exec(OFFLINE, {})
 
     @contextmanager
     def guarded():
         with pytest.MonkeyPatch.context() as patched:
             patched.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
+            patched.setenv("OFFLINE_LOG", str(folder / "attempts.log"))
             yield
         assert [log.read_text() for log in folder.glob("*.log")] == []
 
     return guarded
+
+
+@pytest.fixture
+def ttt_study(offline, capsys):
+    """The command, offline and in this process, so that neither it nor its kernels spend seconds on imports."""
+
+    def command(*words, cwd="."):
+        capsys.readouterr()
+        with offline(), chdir(cwd), patch.dict(os.environ), patch.dict(METHODS):
+            with warnings.catch_warnings(record=True) as warned:
+                status = main(list(map(str, words)))
+            printed = capsys.readouterr()
+        stderr = printed.err + "".join(f"{warning.message}\n" for warning in warned)
+        return CompletedProcess(words, status, printed.out, stderr)
+
+    return command

@@ -75,18 +75,16 @@ def shrunk(words, folder):
     return [*words, *SMALL]
 
 
-def test_the_commands_run_in_order(home, folder, offline):
+def test_the_commands_run_in_order(home, folder, offline, ttt_study):
     downloading = {"data", "resnet50.tv_in1k", "--species", "missouri"}  # other tests run these
     commands = [words for words in shown("ttt-study") if downloading.isdisjoint(words)]
     commands.sort(key=lambda words: words[0] == "survey")  # it needs some predictions
     assert len(commands) > 12
+    for words in commands:
+        done = ttt_study(*shrunk(words, folder), cwd=home)
+        assert done.returncode == 0, (words, done.stderr)
+        assert (home / done.stdout.splitlines()[-1]).exists()
     with offline():
-        for words in commands:
-            done = subprocess.run(
-                [sys.executable, "-m", "ttt_utils", *shrunk(words, folder)], cwd=home, capture_output=True, text=True
-            )
-            assert done.returncode == 0, (words, done.stderr)
-            assert (home / done.stdout.splitlines()[-1]).exists()
         for words in shown("papermill"):
             small = f"overrides: {{height: 32, width: 32, explain.experiments: [], data: '{folder}'}}"
             subprocess.run([sys.executable, "-m", "papermill", *words, "-y", small], cwd=home, check=True)

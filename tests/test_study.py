@@ -57,14 +57,8 @@ tracking: {momenta: [0.5, 1], steps: 1}
 """
 
 
-def command(program, *arguments, cwd=None):
-    return subprocess.run(
-        [sys.executable, "-m", program, *map(str, arguments)], capture_output=True, text=True, cwd=cwd
-    )
-
-
-def study(*arguments, cwd=None):
-    return command("ttt_utils", *arguments, cwd=cwd)
+def command(program, *arguments):
+    return subprocess.run([sys.executable, "-m", program, *map(str, arguments)], capture_output=True, text=True)
 
 
 def notes(out, number):
@@ -84,7 +78,7 @@ def arguments(tmp_path_factory):
 def out(arguments, tmp_path_factory, offline):
     out = tmp_path_factory.mktemp("a {run}")
     with offline():
-        done = study("run", *arguments, "--out", out)
+        done = command("ttt_utils", "run", *arguments, "--out", out)
     assert done.returncode == 0, done.stderr
     assert done.stdout.splitlines()[-1] == str(out / "report.pdf")
     return out
@@ -207,10 +201,10 @@ def test_the_models_folder_stands_alone(copy):
     assert len(manifest["tuned"]["05_baseline_comparison/tent/pooled"]["validation"]) == 4
 
 
-def test_the_report_is_rebuilt_without_models_and_shows_no_code(copy):
+def test_the_report_is_rebuilt_without_models_and_shows_no_code(copy, ttt_study):
     shutil.rmtree(copy / "models")
     (copy / "report.pdf").unlink()
-    assert study("report", copy).returncode == 0
+    assert ttt_study("report", copy).returncode == 0
     pages = [page.extract_text() for page in PdfReader(copy / "report.pdf").pages]
     assert all("SIMULATED DATA" in page for page in pages)
     text, html = " ".join(pages), (copy / "report.html").read_text()
@@ -234,14 +228,14 @@ def test_comparisons_follow_from_the_results_and_tables_come_as_latex(out):
     assert r"$<$b$>$\$é\_\#*@x\$ $|$ y" in latex and not set("−Δ") & set(latex)
 
 
-def test_init_lays_out_notebooks_that_then_run(arguments, tmp_path):
-    assert study("init", tmp_path).returncode == 0 and "already exists" in study("init", tmp_path).stderr
+def test_init_lays_out_notebooks_that_then_run(arguments, tmp_path, ttt_study):
+    assert ttt_study("init", tmp_path).returncode == 0 and "already exists" in ttt_study("init", tmp_path).stderr
     source = tmp_path / "notebooks" / "01_data_exploration.ipynb"
     notebook = nbformat.read(source, as_version=4)
     notebook.cells.append(nbformat.v4.new_code_cell("import mine\nshow.text(mine.WORD)"))
     nbformat.write(notebook, source)
     (tmp_path / "mine.py").write_text("WORD = 'nightjar'")
-    done = study("run", "01", *arguments, cwd=tmp_path)
+    done = ttt_study("run", "01", *arguments, cwd=tmp_path)
     assert "nightjar" in (tmp_path / "reports" / "runs" / "small" / "report.html").read_text(), done.stderr
 
 
@@ -259,18 +253,19 @@ def what_predict_uses(run):
     )
 
 
-def test_a_rerun_reuses_everything(arguments, copy):
+def test_a_rerun_reuses_everything(arguments, copy, ttt_study):
     cache = arguments[1].with_name("cache")
     before, results = set(cache.glob("*/*")), (copy / "results.csv").read_text()
-    assert study("run", "5", *arguments, "--out", copy).returncode == 0
+    assert ttt_study("run", "5", *arguments, "--out", copy).returncode == 0
     assert set(cache.glob("*/*")) == before and (copy / "results.csv").read_text() == results
     assert not (copy / "earlier").exists()
 
 
-def test_a_setting_that_other_notebooks_did_not_read_costs_them_nothing(arguments, copy):
+def test_a_setting_that_other_notebooks_did_not_read_costs_them_nothing(arguments, copy, ttt_study):
     results, model = pd.read_csv(copy / "results.csv"), what_predict_uses(copy)
     assert (
-        study("run", "01", *arguments, "--out", copy, "-p", "show_photos", "false", "-p", "epochs", 1).returncode == 0
+        ttt_study("run", "01", *arguments, "--out", copy, "-p", "show_photos", "false", "-p", "epochs", 1).returncode
+        == 0
     )
     now = pd.read_csv(copy / "results.csv")
     assert now[RESULT_COLUMNS].equals(results[RESULT_COLUMNS]) and what_predict_uses(copy) == model
@@ -279,13 +274,13 @@ def test_a_setting_that_other_notebooks_did_not_read_costs_them_nothing(argument
 
 
 @pytest.mark.parametrize("finished", [True, False])
-def test_trying_other_settings_keeps_the_earlier_results_and_the_model(finished, arguments, copy):
+def test_trying_other_settings_keeps_the_earlier_results_and_the_model(finished, arguments, copy, ttt_study):
     if not finished:  # a run that notebook 12 has not been in
         shutil.rmtree(copy / "record" / "12_your_own_cameras")
         manifest = json.loads((copy / "models" / "manifest.json").read_text())
         (copy / "models" / "manifest.json").write_text(json.dumps(manifest | {"offers": {}, "default": None}))
     before, model = contents(copy), what_predict_uses(copy)
-    done = study("run", "03", *arguments, "--out", copy, "-p", "epochs", 1)
+    done = ttt_study("run", "03", *arguments, "--out", copy, "-p", "epochs", 1)
     assert "Run with epochs = 1: 03_joint_training" in done.stderr and what_predict_uses(copy) == model
     assert "not all run with the same settings" in " ".join((copy / "report.html").read_text().split())
     (earlier,) = copy.glob("earlier/*")
@@ -297,9 +292,9 @@ def test_trying_other_settings_keeps_the_earlier_results_and_the_model(finished,
 
 
 @pytest.mark.parametrize("number", ["03", "12"])
-def test_a_failed_notebook_keeps_its_output_and_changes_nothing_else(number, arguments, copy):
+def test_a_failed_notebook_keeps_its_output_and_changes_nothing_else(number, arguments, copy, ttt_study):
     before = contents(copy)
-    done = study("run", number, *arguments, "--out", copy, "-p", "training", "{optimiser: sgd, lr: 1e30}")
+    done = ttt_study("run", number, *arguments, "--out", copy, "-p", "training", "{optimiser: sgd, lr: 1e30}")
     assert done.returncode == 1 and len(done.stderr.splitlines()) == 1 and "turned NaN" in done.stderr
     (unfinished,) = copy.glob("unfinished/*")
     assert "SIMULATED DATA" in unfinished.read_text()
@@ -328,7 +323,7 @@ def test_a_mistyped_parameter_stops_a_second_run_all(typed, message, folder, tmp
     assert "study" not in namespace
 
 
-def test_a_researchers_own_benchmark_and_checkpoint(folder, dataset, tmp_path):
+def test_a_researchers_own_benchmark_and_checkpoint(folder, dataset, tmp_path, ttt_study):
     lay_out_domains(tmp_path / "PACS", dataset, folder)
     torch.manual_seed(0)
     network = torchvision.models.resnet18(num_classes=7)
@@ -337,7 +332,7 @@ def test_a_researchers_own_benchmark_and_checkpoint(folder, dataset, tmp_path):
     parameters = {"domains.target": "sketch", "checkpoint": "mine.pth", "classes": "names.txt", "title": "My $ketches"}
     parameters |= {"methods": "bn,tent,tttpp", "tuning.tttpp": "{epochs: 3, lr: 1e-4}", "height": 32, "width": 32}
     words = [word for name, value in parameters.items() for word in ("-p", name, value)]
-    done = study("run", "--profile", "domains", "--data", "PACS", "--out", "out", *words, cwd=tmp_path)
+    done = ttt_study("run", "--profile", "domains", "--data", "PACS", "--out", "out", *words, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     text = " ".join(page.extract_text() for page in PdfReader(tmp_path / "out" / "report.pdf").pages)
     assert text.count("My $ketches") == 1 and "iWildCam" not in text
@@ -351,11 +346,11 @@ def test_a_researchers_own_benchmark_and_checkpoint(folder, dataset, tmp_path):
     torch.testing.assert_close(in_their_order, theirs, atol=1e-3, rtol=1e-3)
 
 
-def test_a_renamed_notebook_gets_its_own_chapter(arguments, copy, tmp_path):
+def test_a_renamed_notebook_gets_its_own_chapter(arguments, copy, tmp_path, ttt_study):
     notebook = nbformat.read(NOTEBOOKS / "01_data_exploration.ipynb", as_version=4)
     notebook.cells.append(nbformat.v4.new_markdown_cell("My own words"))
     nbformat.write(notebook, tmp_path / "mine.ipynb")
-    assert study("run", tmp_path / "mine.ipynb", *arguments, "--out", copy).returncode == 0
+    assert ttt_study("run", tmp_path / "mine.ipynb", *arguments, "--out", copy).returncode == 0
     assert "My own words" in (copy / "report.html").read_text()
 
 
@@ -371,10 +366,10 @@ def test_a_renamed_notebook_gets_its_own_chapter(arguments, copy, tmp_path):
         (["run", "-p", "seeds"], "requires 2 arguments"),
     ],
 )
-def test_a_mistake_gets_one_line_and_spares_the_last_report(words, message, tmp_path):
+def test_a_mistake_gets_one_line_and_spares_the_last_report(words, message, tmp_path, ttt_study):
     (tmp_path / "report.pdf").touch()
     torch.save({"conv1.weight": torch.zeros(64, 3, 3, 3)}, tmp_path / "other.pth")
-    done = study(words[0], *(["--out", tmp_path] if words[0] == "run" else []), *words[1:], cwd=tmp_path)
+    done = ttt_study(words[0], *(["--out", tmp_path] if words[0] == "run" else []), *words[1:], cwd=tmp_path)
     assert done.returncode == 1 and len(done.stderr.splitlines()) == 1 and message in done.stderr
     assert (tmp_path / "report.pdf").exists()
 
@@ -388,7 +383,7 @@ def test_plain_papermill_builds_what_it_needs_and_spares_a_finished_run(argument
     assert "Did you mean 'epochs'" in command("papermill", *words, "-p", "epoch", 1).stderr
 
 
-def test_the_cifar100_profile_runs_on_generated_data(generated_cifar, imagecorruptions, tmp_path):
+def test_the_cifar100_profile_runs_on_generated_data(generated_cifar, imagecorruptions, tmp_path, ttt_study):
     parameters = {
         "epochs": 1,
         "joint.epochs": 1,
@@ -400,7 +395,7 @@ def test_the_cifar100_profile_runs_on_generated_data(generated_cifar, imagecorru
         "control": "{corruptions: [snow], tuned_on: [snow], severity: 1, moons_steps: 5, episodic_photos: 3}"
     }
     words = [word for name, value in parameters.items() for word in ("-p", name, value)]
-    done = study("run", "08", "--profile", "cifar100", "--data", generated_cifar, "--out", tmp_path, *words)
+    done = ttt_study("run", "08", "--profile", "cifar100", "--data", generated_cifar, "--out", tmp_path, *words)
     assert done.returncode == 0, done.stderr
     results = pd.read_csv(tmp_path / "results.csv")
     assert set(results["shift"]) == {"clean", "snow"} and "alignment only, 128x16" in set(results["variant"])
