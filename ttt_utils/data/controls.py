@@ -31,7 +31,8 @@ def read_part(folder: Path, part: str) -> dict[str, np.ndarray]:
         raise StudyError(
             f"{path} is missing, damaged, or lacks images, labels and classes. Run `ttt-study data` to fetch it."
         ) from None
-    images, labels = arrays["images"], arrays["labels"]
+    images = arrays["images"]
+    labels = arrays["labels"]
     if images.dtype != np.uint8 or images.shape != (len(labels), 32, 32, 3):
         raise StudyError(f"{path} has {images.dtype} images of shape {images.shape}. Save (labels, 32, 32, 3) bytes.")
     if not np.isin(labels, range(len(arrays["classes"]))).all():
@@ -43,7 +44,8 @@ def load_cifar(folder: Path, cache: Path) -> Dataset:
     """The last sixth of the training images is held out: four fifths of it as `val`, the rest as `id_val`."""
     train = read_part(folder, "train")
     test = read_part(folder, "test")
-    trained, tested = len(train["labels"]), len(test["labels"])
+    trained = len(train["labels"])
+    tested = len(test["labels"])
     sizes = [trained - trained // 6, trained // 30, trained // 6 - trained // 30, tested]
     catalog = unrelated(
         path=[f"train/{row}" for row in range(trained)] + [f"test/{row}" for row in range(tested)],

@@ -13,13 +13,8 @@ from torchvision.transforms.v2 import functional as T
 
 View = Callable[[Tensor], Tensor]
 
-_FIVE_CROPS = {
-    "centre": 4,
-    "top left": 0,
-    "top right": 1,
-    "bottom left": 2,
-    "bottom right": 3,
-}  # in torchvision's order
+# Their places in the result of torchvision's `five_crop`.
+_FIVE_CROPS = {"centre": 4, "top left": 0, "top right": 1, "bottom left": 2, "bottom right": 3}
 
 
 def _sides(images: Tensor, share: float = 7 / 8) -> list[int]:

@@ -3,7 +3,7 @@
 import html
 import math
 import textwrap
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import ipywidgets as widgets
 import matplotlib.pyplot as plt
@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 
 from ttt_utils.data.dataset import Dataset
 from ttt_utils.data.pixels import as_jpeg
-from ttt_utils.display.plots import WIDTH, colour
+from ttt_utils.display.plots import WIDTH
 from ttt_utils.field.folders import in_number_order
 
 PAGE = 12
@@ -22,7 +22,8 @@ Cards = list[tuple[np.ndarray, str]]
 
 def sheet(pixels: Sequence[np.ndarray] | np.ndarray, titles: Sequence[str], columns: int = 6) -> Figure:
     """`pixels` are (height, width, 3) arrays."""
-    rows, (height, width) = math.ceil(len(titles) / columns), pixels[0].shape[:2]
+    rows = math.ceil(len(titles) / columns)
+    height, width = pixels[0].shape[:2]
     titles = ["\n".join(textwrap.fill(line, 132 // columns) for line in title.splitlines()) for title in titles]
     lines = 1 + max(title.count("\n") for title in titles)
     size = WIDTH, rows * (WIDTH / columns * height / width + 0.15 * lines)
@@ -35,24 +36,8 @@ def sheet(pixels: Sequence[np.ndarray] | np.ndarray, titles: Sequence[str], colu
     return figure
 
 
-def with_boxes(figure: Figure, boxes: np.ndarray) -> Figure:
-    """A box on each panel of a `sheet`, from shares."""
-    for panel, (left, top, width, height) in zip(figure.axes, boxes, strict=False):
-        style = {"fill": False, "color": colour("camera-aware"), "transform": panel.transAxes}
-        panel.add_patch(plt.Rectangle((left, 1 - top), width, -height, **style))  # type: ignore[arg-type]
-    return figure
-
-
 def rows_sheet(data: Dataset, rows: pd.DataFrame, title: Callable[[pd.Series], str]) -> Figure:
     return sheet(data.pixels.array[rows.index], [title(row) for _, row in rows.iterrows()])
-
-
-def viewer(
-    options: Iterable[str], slider: str, pages: Callable[[str], int], page: Callable[[str, int], Cards]
-) -> widgets.VBox:
-    """A menu and a slider over captioned pictures: `page` gives those of an option, for each of its `pages` from 0."""
-    menu = widgets.Dropdown(options=list(options), description="Show")
-    return _paged([menu], lambda: (slider, pages(menu.value)), lambda number: page(menu.value, number))
 
 
 def browser(
@@ -86,13 +71,13 @@ def browser(
     if by_camera:
         count_cameras()
         menu.observe(count_cameras, "value")
-    return _paged([menu, camera] if by_camera else [menu], extent, page)
+    return pager([menu, camera] if by_camera else [menu], extent, page)
 
 
-def _paged(
+def pager(
     menus: list[widgets.Dropdown], extent: Callable[[], tuple[str, int]], page: Callable[[int], Cards]
 ) -> widgets.VBox:
-    """`extent` gives the slider's words and its last page, for what the menus say now."""
+    """Captioned pictures, a `page` at a time from 0. `extent` gives the slider's words and how many pages there are."""
     number = widgets.IntSlider(1, 1, 1, style={"description_width": "initial"}, layout={"width": "400px"})
     cards = [widgets.VBox([widgets.Image(format="jpeg", width=220), widgets.HTML()]) for _ in range(PAGE)]
 

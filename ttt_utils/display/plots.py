@@ -60,8 +60,9 @@ def gains(by_panel: Mapping[str, Mapping[str, Interval]], metric: str = "macro-F
         panel.axvline(0, color=colour("source"), linewidth=1)
         for row, name in enumerate(names):
             value, low, high = 100 * np.array(intervals[name])
-            panel.plot([low, high], [row, row], color=colour(name.split()[0]), linewidth=2)
-            panel.plot(value, row, "o", color=colour(name.split()[0]))
+            method_colour = colour(name.split()[0])
+            panel.plot([low, high], [row, row], color=method_colour, linewidth=2)
+            panel.plot(value, row, "o", color=method_colour)
             if np.isnan(value):
                 panel.text(0, row, " diverged", va="center")
         panel.set(title=title, xlabel=f"Δ {metric} (points)", ylim=(len(names) - 0.5, -0.5))
@@ -73,14 +74,18 @@ def change_map(changes: pd.DataFrame, label: str) -> Figure:
     """A table of signed fractions as colours, in points."""
     figure, (axes,) = panels(height=1.3 + 0.19 * min(len(changes), 36))
     reach = max(1.0, 100 * np.nan_to_num(changes.abs().to_numpy()).max())
-    whole = (100 * changes).round() + 0.0
-    options = {
-        "annot": whole if len(changes) <= 24 else False,
-        "fmt": ".0f",
-        "annot_kws": {"size": 7},
-        "cbar_kws": {"label": label},
-    }
-    sns.heatmap(100 * changes, cmap="RdBu", vmin=-reach, vmax=reach, xticklabels=True, ax=axes, **options)
+    sns.heatmap(
+        100 * changes,
+        cmap="RdBu",
+        vmin=-reach,
+        vmax=reach,
+        annot=len(changes) <= 24,
+        fmt="z.0f",
+        annot_kws={"size": 7},
+        cbar_kws={"label": label},
+        xticklabels=True,
+        ax=axes,
+    )
     axes.tick_params(axis="y", rotation=0)
     axes.grid(False)
     return figure

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from statistics import mean
 
 import pandas as pd
 
@@ -11,7 +10,7 @@ from ttt_utils.evaluation.evaluate import Tuning
 from ttt_utils.evaluation.statistics import Runs, as_list, difference
 
 
-def comparison(pairs: Mapping[str, tuple[Runs, Runs]], heading: str = "method", timed: bool = False) -> pd.DataFrame:
+def comparison(pairs: Mapping[str, tuple[Runs, Runs]], heading: str = "method") -> pd.DataFrame:
     """A row for each (runs, their baselines). A row that is its own baseline has no difference."""
     rows = []
     for name, (runs, baselines) in pairs.items():
@@ -21,30 +20,28 @@ def comparison(pairs: Mapping[str, tuple[Runs, Runs]], heading: str = "method", 
             row[label] = spread([run.scores[metric] for run in as_list(runs)])
             row[f"Δ {label}"] = "" if runs is baselines else with_interval(gain)
         row["macro-F1 verdict"] = "" if runs is baselines else gain.verdict
-        if timed:
-            row["updates"] = f"{mean(run.updates for run in as_list(runs)):.0f}"
-            row["s/photo"] = f"{mean(run.seconds / len(run.predictions) for run in as_list(runs)):.4f}"
         rows.append(row)
     return pd.DataFrame(rows)
 
 
 def tuning_choices(tunings: Iterable[Tuning]) -> pd.DataFrame:
-    return pd.DataFrame(
-        {
-            "method": tuning.best.name,
-            "protocol": tuning.protocol,
-            "tried": "; ".join(f"{name} {', '.join(map(_short, values))}" for name, values in tuning.grid.items()),
-            "validation macro-F1": ", ".join(map(percent, tuning.candidates["macro_f1"])),
-            "chosen": ", ".join(map(_short, tuning.chosen.values())),
-            "at edge": bool(tuning.edges),
-        }
+    rows = [
+        (
+            tuning.best.name,
+            tuning.protocol,
+            "; ".join(f"{name} {_short(values)}" for name, values in tuning.grid.items()),
+            ", ".join(map(percent, tuning.candidates["macro_f1"])),
+            _short(tuning.chosen.values()),
+            bool(tuning.edges),
+        )
         for tuning in tunings
         if tuning.grid
-    ).reindex(columns=["method", "protocol", "tried", "validation macro-F1", "chosen", "at edge"])
+    ]
+    return pd.DataFrame(rows, columns=["method", "protocol", "tried", "validation macro-F1", "chosen", "at edge"])
 
 
-def _short(value: object) -> str:
-    return f"{value:g}" if isinstance(value, float) else str(value)
+def _short(values: Iterable[object]) -> str:
+    return ", ".join(f"{value:g}" if isinstance(value, float) else str(value) for value in values)
 
 
 def pretext(per_photo: Mapping[str, pd.DataFrame], heading: str) -> pd.DataFrame:

@@ -26,7 +26,7 @@ def percent(fraction: float) -> str:
 def spread(fractions: Sequence[float]) -> str:
     """The mean over seeds, in percent, ± their standard deviation."""
     if len(fractions) == 1 or any(map(math.isnan, fractions)):
-        return percent(sum(fractions) / len(fractions))
+        return percent(mean(fractions))
     return f"{percent(mean(fractions))}{NO_BREAK}±{NO_BREAK}{percent(stdev(fractions))}"
 
 

@@ -29,7 +29,8 @@ def rotation_diagnostics(data: Dataset, checkpoint: Checkpoint, split: str, phot
 @seeded("turns")
 def _diagnose(checkpoint: Checkpoint, sample: Labelled) -> pd.DataFrame:
     model = checkpoint.load()
-    trunk, rows = list(model.trunk().parameters()), []
+    trunk = list(model.trunk().parameters())
+    rows = []
     for position in range(len(sample)):
         one = sample[position : position + 1]
         image = one.photos.load()

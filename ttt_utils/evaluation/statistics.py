@@ -13,6 +13,7 @@ from ttt_utils.evaluation.evaluate import Evaluation
 from ttt_utils.metrics import scores_without
 
 SMALLEST_EFFECT = 0.02  # that would matter
+RELIABILITY_BINS = 10
 Runs = Evaluation | Sequence[Evaluation]  # several are seeds, or shifts, of the same photos
 
 
@@ -50,7 +51,8 @@ def difference(runs: Runs, baselines: Runs, metric: str = "macro_f1", unit: str 
 
     `unit` is a column: by default cameras or, where there is only one, bursts or single images.
     """
-    runs, baselines = as_list(runs), as_list(baselines)
+    runs = as_list(runs)
+    baselines = as_list(baselines)
     photos = runs[0].predictions
     if len(runs) != len(baselines) or not all(run.predictions.index.equals(photos.index) for run in runs + baselines):
         raise StudyError("Runs and baselines must be equally many, and score the same photos.")
@@ -83,7 +85,8 @@ def compare(
     """A row for each name: its scores, its paired difference from `baselines` in `metric`, and what it cost."""
     rows = {}
     for name, of_name in runs.items():
-        gain, seeds = difference(of_name, baselines, metric, unit), as_list(of_name)
+        seeds = as_list(of_name)
+        gain = difference(seeds, baselines, metric, unit)
         rows[name] = {
             "accuracy": mean_score(seeds, "accuracy"),
             "macro_f1": mean_score(seeds),
@@ -99,7 +102,8 @@ def compare(
 
 def mean_interval(values: Sequence[float], weights: Sequence[float] | None = None) -> Interval:
     """The mean, with an interval from leaving out one value at a time."""
-    numbers, shares = np.asarray(values), np.ones(len(values)) if weights is None else np.asarray(weights)
+    numbers = np.asarray(values)
+    shares = np.ones(len(values)) if weights is None else np.asarray(weights)
     value = float(np.average(numbers, weights=shares))
     if len(numbers) == 1:
         return Interval(value, np.nan, np.nan)
@@ -112,13 +116,14 @@ def outcomes(runs: Sequence[Evaluation], baselines: Sequence[Evaluation]) -> pd.
         run.predictions.assign(seed=run.seed, before=base.predictions["prediction"])
         for run, base in zip(runs, baselines, strict=True)
     ).astype({"prediction": int, "before": int})
-    right, was_right = table["prediction"] == table["label"], table["before"] == table["label"]
+    right = table["prediction"] == table["label"]
+    was_right = table["before"] == table["label"]
     return table.assign(right=right, was_right=was_right, corrected=right & ~was_right, corrupted=was_right & ~right)
 
 
-def reliability(table: pd.DataFrame, bins: int = 10) -> pd.DataFrame:
+def reliability(table: pd.DataFrame) -> pd.DataFrame:
     """Mean confidence and accuracy in bins that hold equally many photos."""
-    rank = (table["confidence"].rank(method="first").to_numpy() - 1) * bins // len(table)
+    rank = (table["confidence"].rank(method="first").to_numpy() - 1) * RELIABILITY_BINS // len(table)
     return table.groupby(rank).agg(
         confidence=("confidence", "mean"), accuracy=("right", "mean"), photos=("right", "size")
     )

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import pandas as pd
 
@@ -32,12 +32,7 @@ from ttt_utils.video.tracking import gain
 
 DECIDE_NOTHING = {"notebooks", "data", "out", "cache", "labels", "columns", "state_cost"}  # the data has its digest
 LIBRARIES = ("ttt-utils", "torch", "torchvision", "timm", "numpy", "pandas", "pillow")
-
-
-class _Entry(NamedTuple):
-    runs: list[Evaluation]
-    variant: str
-    comparison: dict[str, Any]
+_PER_PHOTO = ["path", "camera", "label", "prediction", "confidence"]
 
 
 class Record:
@@ -46,7 +41,7 @@ class Record:
         self.settings = settings
         self.dataset = dataset
         self.offers: dict[str, dict[str, Any]] = {}
-        self._entries: list[_Entry] = []
+        self._entries: list[tuple[list[Evaluation], str, dict[str, Any]]] = []  # runs, variant, comparison
         self._files: dict[str, Callable[[Path], object]] = {}  # by their path in the run, how to write them
         self._parts: dict[str, Any] = {"notes": {}, "models": {}, "tuned": {}, "tracking": [], "comparisons": []}
 
@@ -63,7 +58,7 @@ class Record:
         if against is not None:
             (comparison,) = compare({"": runs}, against, metric, unit).to_dict("records")
             comparison |= {"baseline": as_list(against)[0].method.name, "metric": metric}
-        self._entries.append(_Entry(as_list(runs), variant, comparison))
+        self._entries.append((as_list(runs), variant, comparison))
 
     def note(self, **values: Any) -> None:
         """Numbers that are not scores of a method."""
@@ -112,7 +107,8 @@ class Record:
 
         `data` is what `checkpoint` was fitted on, if not the run's.
         """
-        method, calibration = held_out.method, fit_calibration(held_out.predictions)
+        method = held_out.method
+        calibration = fit_calibration(held_out.predictions)
         self.model(checkpoint)
         if data:  # its validation photos were training photos too
             self._parts["models"][_file_name(checkpoint)] |= {"val_accuracy": None, "val_macro_f1": None}
@@ -174,7 +170,8 @@ class Record:
         self._files[f"models/{name}"] = write
 
     def _write(self, stage: Path, finding: str) -> None:
-        data, (results, comparisons) = self.dataset, self._rows()
+        data = self.dataset
+        results, comparisons = self._rows()
         digest = fingerprint(data.pixels.digests.tobytes(), data.catalog.to_csv(), data.classes)
         run = {
             "settings": self.settings.model_dump(mode="json", exclude=DECIDE_NOTHING),
@@ -192,58 +189,44 @@ class Record:
                 write(file)
 
     def _rows(self) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
-        results, comparisons = {}, {}
-        kept: dict[tuple[object, ...], pd.DataFrame] = {}
-        for entry in self._entries:
-            for run in entry.runs:
-                row: dict[str, Any] = self._names(run, entry.variant) | {
-                    "variant": self._variant(run, entry.variant),
-                    "seed": run.seed,
-                }
-                table = run.predictions[["path", "camera", "label", "prediction", "confidence"]].round(
-                    {"confidence": 3}
-                )
-                while not kept.setdefault(tuple(row.values()), table).equals(table):
-                    row["variant"] = (
-                        f"{row['variant']} (again)".lstrip()
-                    )  # other photos or other weights under the same name
-                stem = (
-                    f"{_safe('-'.join(str(row[part]) for part in KEY if row[part] != ''))[:150]}-{fingerprint(row)[:4]}"
-                )
-                files = {"predictions": table} | (
-                    {"traces": run.trace} if run.trace.shape[1] > 2 and entry.variant != "oracle" else {}
-                )
-                for kind, content in files.items():
-                    self._files[f"record/{self.notebook}/{kind}/{stem}.parquet"] = partial(
-                        content.to_parquet, index=False, compression="zstd"
-                    )
+        results = {}
+        comparisons = {}
+        tables: dict[str, pd.DataFrame] = {}
+        for runs, variant, comparison in self._entries:
+            for run in runs:
+                row = {"notebook": self.notebook, **_names(run, self._variant(run, variant)), "seed": run.seed}
+                table = run.predictions[_PER_PHOTO].round({"confidence": 3})
+                # Other photos or other weights may come under the same name.
+                while not tables.setdefault(stem := _stem(row), table).equals(table):
+                    row["variant"] = f"{row['variant']} (again)".lstrip()
+                if run.trace.shape[1] > 2 and variant != "oracle":
+                    self._keep_table("traces", stem, run.trace)
                 results[stem] = row | {
                     "labels_used": run.labels_used,
                     "photos": len(table),
-                    **{name: None if run.diverged else value for name, value in run.scores.items()},
-                    "predictions": f"record/{self.notebook}/predictions/{stem}.parquet",
+                    **(dict.fromkeys(run.scores) if run.diverged else run.scores),
+                    "predictions": self._keep_table("predictions", stem, table),
                     "diverged": run.diverged,
                     "settings": _plain(dataclasses.asdict(run.method)),
                 }
-            if entry.comparison:
-                shift = run.shift if len({one.shift for one in entry.runs}) == 1 else "several"
-                comparisons[stem, shift, entry.comparison["baseline"], entry.comparison["metric"]] = (
-                    row | entry.comparison | {"shift": shift}
-                )
+            if comparison:
+                shift = run.shift if len({one.shift for one in runs}) == 1 else "several"
+                pairing = stem, shift, comparison["baseline"], comparison["metric"]
+                comparisons[pairing] = row | comparison | {"shift": shift}
         return list(results.values()), list(comparisons.values())
 
-    def _names(self, run: Evaluation, variant: str) -> dict[str, Any]:
-        names = {"notebook": self.notebook, "model": run.model, "method": run.method.name, "variant": variant}
-        return names | {"protocol": run.protocol, "shift": run.shift, "split": run.split}
+    def _keep_table(self, kind: str, stem: str, table: pd.DataFrame) -> str:
+        path = f"record/{self.notebook}/{kind}/{stem}.parquet"
+        self._files[path] = partial(table.to_parquet, index=False, compression="zstd")
+        return path
 
     def _variant(self, run: Evaluation, variant: str) -> str:
         """With the settings that tell it from the other rows of the same name, if there are any."""
-        names = self._names(run, variant)
         namesakes = [
             other.method
-            for entry in self._entries
-            for other in entry.runs
-            if self._names(other, entry.variant) == names
+            for others, its_variant, _ in self._entries
+            for other in others
+            if _names(other, its_variant) == _names(run, variant)
         ]
         differing = [
             f"{name}={value}"
@@ -251,6 +234,22 @@ class Record:
             if any(getattr(other, name, None) != value for other in namesakes)
         ]
         return ", ".join(filter(None, [variant, *differing]))
+
+
+def _names(run: Evaluation, variant: str) -> dict[str, Any]:
+    return {
+        "model": run.model,
+        "method": run.method.name,
+        "variant": variant,
+        "protocol": run.protocol,
+        "shift": run.shift,
+        "split": run.split,
+    }
+
+
+def _stem(row: dict[str, Any]) -> str:
+    readable = _safe("-".join(str(row[part]) for part in KEY if row[part] != ""))
+    return f"{readable[:150]}-{fingerprint(row)[:4]}"
 
 
 def _file_name(checkpoint: Checkpoint) -> str:

@@ -53,21 +53,23 @@ def build_report(out: Path) -> Path:
 def _compose(out: Path, figures: Path, tables: Path) -> tuple[str, list[str]]:
     """The report as Markdown, and pandoc's options for its titles."""
     stored = read_records(out)
-    records = [record for record in stored if (out / "notebooks" / f"{record['notebook']}.ipynb").exists()]
+    executed = {path.stem: path for path in out.glob("notebooks/*.ipynb")}
+    records = [record for record in stored if record["notebook"] in executed]
     if not records:
         raise StudyError(f"{out} has no notebook that `ttt-study run` finished. Run one.")
     notices = list(_notices(stored, records))
     for notice in notices:
         print(notice, file=sys.stderr)
     run = read_json(out / "settings.json")
-    data, settings = run["data"], run["settings"]
+    data = run["data"]
+    settings = run["settings"]
     subject = data["name"] if data.get("group") == "domain" else "camera traps"
     titles = [
         f"--metadata=title:{settings.get('title') or f'Test-time adaptation on {subject}'}",
         f"--metadata=subtitle:{data['name']}, profile {settings['profile']}",
         f"--metadata=simulated:{any(record['run']['data']['simulated'] for record in records)}",
     ]
-    notebooks = [out / "notebooks" / f"{record['notebook']}.ipynb" for record in records]
+    notebooks = [executed[record["notebook"]] for record in records]
     chapters = [block for notebook in notebooks for block in _chapter(notebook, figures, tables)]
     return "\n\n".join([*_opening(records, notices), *chapters, *_closing(run, out, notebooks)]), titles
 
@@ -100,26 +102,26 @@ def _chapter(executed: Path, figures: Path, tables: Path) -> Iterator[str]:
         cells = nbformat.read(executed, as_version=4).cells
     except ValueError:
         raise StudyError(f"{executed} is damaged. Run that notebook again.") from None
-    waiting, numbers = "", itertools.count(1)
+    waiting = ""
+    numbers = itertools.count(1)
     for cell in cells:
         tags = cell.metadata.get("tags", ())
         if cell.cell_type == "markdown" and "notebook-only" not in tags:
             waiting = cell.source if "optional" in tags else ""
             yield "" if waiting else cell.source
         for output in cell.get("outputs", ()):
-            content, marks = output.get("data", {}), output.get("metadata", {}).get("report", {})
+            content = output.get("data", {})
+            marks = output.get("metadata", {}).get("report", {})
             if "image/png" in content:
                 name = f"{len(list(figures.iterdir()))}.png"
                 (figures / name).write_bytes(base64.b64decode(content["image/png"]))
                 block = f"![{marks.get('caption', '')}]({name})"
             elif "text/markdown" in content and not marks.get("skip"):
-                block = (
-                    f"::: captioned\n{content['text/markdown']}\n:::"
-                    if marks.get("table")
-                    else content["text/markdown"]
-                )
+                block = content["text/markdown"]
             else:
                 continue
+            if marks.get("table"):
+                block = f"::: captioned\n{block}\n:::"
             if "latex" in marks:
                 tables.mkdir(exist_ok=True)
                 (tables / f"{executed.stem}-{next(numbers)}.tex").write_text(marks["latex"], encoding="utf-8")

@@ -17,13 +17,8 @@ ARCHIVE = "https://data.vision.ee.ethz.ch/csergi/share/davis/DAVIS-2017-trainval
 OFFICIAL_VAL_VIDEOS = 30
 VOID = 255
 # DAVIS's colours: the bits of an object's number are dealt out to red, green and blue, from the top bit down.
-PALETTE = np.array(
-    [
-        [sum((number >> (3 * place + channel) & 1) << (7 - place) for place in range(3)) for channel in range(3)]
-        for number in range(256)
-    ],
-    np.uint8,
-)
+_BITS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1, count=9, bitorder="little")
+PALETTE = np.packbits(_BITS.reshape(256, 3, 3), axis=1)[:, 0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,13 +46,12 @@ def read_davis(folder: Path) -> tuple[Path, pd.DataFrame]:
     root = next((path.parent for depth in range(3) for path in sorted(folder.glob("*/" * depth + "JPEGImages"))), None)
     if root is None:
         raise StudyError(f"{folder} has no JPEGImages folder. Run `ttt-study data davis`, or name a DAVIS folder.")
-    resolutions = sorted(path.name for path in root.glob("JPEGImages/[!.]*") if path.is_dir())
-    if len(resolutions) != 1 and "480p" not in resolutions:
+    resolutions = [*root.glob("JPEGImages/480p/")] or [*root.glob("JPEGImages/[!.]*/")]
+    if len(resolutions) != 1:
         raise StudyError(f"{root}/JPEGImages must hold one folder for its resolution, or one named 480p.")
-    images = root / "JPEGImages" / ("480p" if "480p" in resolutions else resolutions[0])
-    lists = _splits(root / "ImageSets" / "2017")
+    (images,) = resolutions
     rows = []
-    for split, listed in lists.items():
+    for split, listed in _splits(root / "ImageSets" / "2017").items():
         for name in listed:
             files = [path for path in (images / name).glob("[!.]*") if path.suffix.lower() in (".jpg", ".jpeg", ".png")]
             if not files:
@@ -134,7 +128,7 @@ def frame_size(path: Path) -> tuple[int, int]:
     try:
         with Image.open(path) as frame:
             sideways = frame.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-            return (frame.width, frame.height) if sideways else (frame.height, frame.width)
+            return frame.size if sideways else frame.size[::-1]
     except (OSError, Image.DecompressionBombError) as error:
         raise StudyError(f"{path} cannot be read as a frame ({error}). Extract or copy it again.") from None
 

@@ -1,6 +1,5 @@
 """Trackers on disk, and the weights that they start from: ImageNet's or their authors'."""
 
-import argparse
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -62,10 +61,8 @@ def released_tracker(kind: str, file: Path, cache: Path) -> TrackerCheckpoint:
 
 @cached("models")
 def _converted(kind: str, file: Checkpoint, *, scratch: Path) -> Path:
-    with torch.serialization.safe_globals([argparse.Namespace]):  # VideoWalk stores its arguments too
-        given = read_weights(file.path)
     weights = {}
-    for name, tensor in given.items():
+    for name, tensor in read_weights(file.path).items():
         for pattern, replacement in _RELEASED_NAMES[kind].items():
             name = re.sub(pattern, replacement, name.removeprefix("module."))
         weights[name] = tensor
