@@ -37,7 +37,8 @@ def predictions() -> pd.DataFrame:
 
 def main(photo: Path, folder: Path) -> None:
     table = predictions()
-    for file in (folder / "photos" / path for path in table["path"][:FRAMES]):  # opening reads only the first burst
+    table["file"] = [folder / "photos" / path for path in table["path"]]
+    for file in table["file"][:FRAMES]:  # opening reads only the first burst
         file.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(photo, file)
     written = folder / "predictions.review.html"

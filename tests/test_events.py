@@ -5,7 +5,7 @@ import io
 import pandas as pd
 import pytest
 
-from ttt_utils.field.events import independent_events, record_table
+from ttt_utils.field.events import events_of, record_table, sightings
 
 PHOTOS = """path,camera,time,burst,prediction,confidence,verified
 A/01.jpg,A,2021-05-31 23:50:00,1,fox,0.6,
@@ -44,7 +44,12 @@ B,fox,2021-06-01 12:00:00,2021-06-01 12:00:00,1,1,1.0,True
 @pytest.fixture
 def photos():
     table = pd.read_csv(io.StringIO(PHOTOS), parse_dates=["time"])
-    return table.assign(verified=table["verified"] == "yes")
+    table["prediction"] = table["prediction"].str.split(";")
+    return table.assign(verified=table["verified"] == "yes").explode("prediction")
+
+
+def independent_events(photos, minutes=30):
+    return events_of(sightings(photos, minutes))
 
 
 @pytest.mark.parametrize("seed", range(3))

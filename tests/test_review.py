@@ -59,7 +59,8 @@ def survey(root, bursts, paths=None):
         for frame, name in enumerate(names)
     )
     table["path"] = paths or table["path"]
-    for file in (root / path for path in table["path"]):
+    table["file"] = [root / path for path in table["path"]]
+    for file in table["file"]:
         file.parent.mkdir(parents=True, exist_ok=True)
         Image.new("RGB", (1600, 1200), "grey").save(file, "jpeg")
     return table.assign(
@@ -214,7 +215,7 @@ def test_odd_names_stay_text_and_their_photos_open_after_a_move(open_page, tmp_p
     paths = ["=1+1/\"a\", 'b' #?%41.jpg", "</script><b>相机 $data.jpg", "caf\\xe9.jpg"]
     names = ["</script><img src=x onerror=alert()>", "=cmd|x", "<!--<script>"]
     table = survey(root, [[name] for name in names], paths).sort_index()
-    (root / paths[2]).rename(root / os.fsdecode(b"caf\xe9.jpg"))
+    table.loc[2, "file"] = (root / paths[2]).rename(root / os.fsdecode(b"caf\xe9.jpg"))
     assert set(table["path"]) == set(list_files(root)["path"])
     written = write_page(table.assign(camera="<b>camera"), root, names)
     moved = root.parent.rename(tmp_path / "after")

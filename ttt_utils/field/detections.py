@@ -64,9 +64,15 @@ def read_detections(file: Path, photos: pd.DataFrame, root: Path, notes: Notes) 
     notes["Files on which the detector failed or did not run"] = [
         entry.file for entry in results.images if not entry.processed()
     ]
-    rows = _matched(
-        pd.DataFrame(surest, columns=["path", "kind", "detector_confidence", *BOX]), photos, root, file, notes
-    )
+    entries = pd.DataFrame(surest, columns=["path", "kind", "detector_confidence", *BOX])
+    # As the rows of a label file that gives only paths.
+    entries = entries.assign(case=entries["path"], original="", deployment="", camera=None, time=pd.NaT)
+    rows = match_rows(entries, photos, root, file, notes, "Detections")
+    if rows.empty:
+        raise StudyError(
+            f"No entry of {file} is clearly a photo in {root}: it has {entries['path'][0]}, and the folder has "
+            f"{photos['path'].iloc[0]}. Run the detector on this folder, or start the file's paths below it."
+        )
     rows = rows.sort_values("detector_confidence", kind="stable").drop_duplicates("photo", keep="last")
     found = rows.set_index("photo").rename_axis(None).sort_index()[[*BOX, "kind", "detector_confidence"]]
     notes["Photos that the detector's file has no answer for"] = photos["path"].drop(found.index)
@@ -105,17 +111,3 @@ def _surest(entry: _Entry, kinds: dict[str, str]) -> tuple[Any, ...]:
         if kind != "empty" and detection.conf > 0 and size.min() > 0:
             return kind, detection.conf, *corner.clip(0, 1), *size
     return "empty", 0.0, *[np.nan] * len(BOX)
-
-
-def _matched(rows: pd.DataFrame, photos: pd.DataFrame, root: Path, file: Path, notes: Notes) -> pd.DataFrame:
-    """As the rows of a label file that gives only paths."""
-    said = Notes()
-    matched = match_rows(rows.assign(original="", deployment="", camera=None, time=pd.NaT), photos, root, file, said)
-    for note, cases in said.items():
-        notes[note.replace("Label rows", "Detections")] = [case.partition(": ")[2] for case in cases]
-    if matched.empty:
-        raise StudyError(
-            f"No entry of {file} is clearly a photo in {root}: it has {rows['path'].iloc[0]}, and the folder has "
-            f"{photos['path'].iloc[0]}. Run the detector on this folder, or start the file's paths below it."
-        )
-    return matched

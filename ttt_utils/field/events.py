@@ -9,20 +9,11 @@ _BURST = ["camera", "burst"]
 _PRESENCE = ["camera", "species"]
 
 
-def independent_events(photos: pd.DataFrame, minutes: float = 30) -> pd.DataFrame:
-    """From `path`, `camera`, `time`, `burst`, `prediction`, `confidence` and `verified`, the rows of `events_of`.
-
-    A verified prediction may be several names, joined by `;`.
-    """
-    photos = photos.reset_index(drop=True)
-    names = photos["prediction"].str.split(" *; *").where(photos["verified"], photos["prediction"])
-    return events_of(sightings(photos.assign(prediction=names).explode("prediction"), minutes))
-
-
-def sightings(photos: pd.DataFrame, minutes: float) -> pd.DataFrame:
+def sightings(photos: pd.DataFrame, minutes: float = 30) -> pd.DataFrame:
     """The rows, each of one photo and one name, with their `species`, its `kind` and, if they are in one, `event`.
 
-    The `confidence` is 1 for a person's label, and missing where the burst overruled the frame.
+    They need `path`, `camera`, `time`, `burst`, `prediction`, `confidence` and `verified`. The `confidence` becomes 1
+    for a person's label, and missing where the burst overruled the frame.
     """
     rows = photos.reset_index(drop=True).astype({"time": "datetime64[us]", "prediction": str})
     kinds = {name: kind_of(name) for name in rows["prediction"].unique()} | {UNKNOWN: UNKNOWN}

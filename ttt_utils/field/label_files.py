@@ -58,15 +58,17 @@ def read_labels(file: Path, columns: Mapping[str, str], notes: Notes) -> pd.Data
     times = read_times(written)
     times = times.mask(times == times.dt.normalize())  # a spreadsheet gives a date alone as midnight
     unread = written[times.isna() & written.str.contains(r"\d")]
-    notes["Times that are malformed or ambiguous, and not used (write them as 2021-06-01 15:40:00)"] = (
-        "line " + unread.index + ": " + unread
+    notes["Times that are malformed or ambiguous, and not used (write them as 2021-06-01 15:40:00)"] = _with_lines(
+        unread
     )
     cameras = table["camera"].mask(table["camera"] == "")
     if "deploymentid" in cells and "camera" not in columns:
         cameras = cameras.replace(_places(file.with_name("deployments.csv")))
     bare = ~table["path"].str.contains(r"[\\/]") & (table["folder"] != "") & (table["folder"] != table["path"])
+    paths = table["path"].mask(bare, table["folder"] + "/" + table["path"])
     return table.assign(
-        path=table["path"].mask(bare, table["folder"] + "/" + table["path"]),
+        path=paths,
+        case=_with_lines(paths),
         label=table["label"].mask(blank, "empty").mask(machine, ""),
         deployment=table["camera"],
         camera=cameras.groupby(table["camera"].map(plain)).transform("first"),
@@ -75,6 +77,10 @@ def read_labels(file: Path, columns: Mapping[str, str], notes: Notes) -> pd.Data
         burst=table["burst"].replace("", None),
         frame=pd.to_numeric(table["frame"], errors="coerce").astype(float),
     )
+
+
+def _with_lines(cells: pd.Series) -> pd.Series:
+    return "line " + cells.index + ": " + cells
 
 
 def _cells(file: Path, columns: Mapping[str, str], notes: Notes) -> pd.DataFrame:
@@ -133,9 +139,7 @@ def _places(deployments: Path) -> dict[str, str]:
 
 def is_ticked(marks: pd.Series, notes: Notes) -> pd.Series:
     unclear = marks[~marks.str.fullmatch(_YES) & ~marks.str.fullmatch(_NO)]
-    notes[f"Marks for {marks.name} that are not understood, and count as no (write x for yes)"] = (
-        "line " + unclear.index + ": " + unclear
-    )
+    notes[f"Marks for {marks.name} that are not understood, and count as no (write x for yes)"] = _with_lines(unclear)
     return marks.str.fullmatch(_YES)
 
 

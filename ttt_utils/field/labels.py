@@ -89,8 +89,13 @@ def single_labels(rows: pd.DataFrame, paths: pd.Series, classes: Collection[str]
     return label
 
 
-def match_rows(rows: pd.DataFrame, photos: pd.DataFrame, root: Path, table: Path, notes: Notes) -> pd.DataFrame:
-    """The rows that mean one of `photos`, with that `photo`. Cameras repeat their file names, so a fit is no proof."""
+def match_rows(
+    rows: pd.DataFrame, photos: pd.DataFrame, root: Path, table: Path, notes: Notes, what: str = "Label rows"
+) -> pd.DataFrame:
+    """The rows that mean one of `photos`, with that `photo`. Cameras repeat their file names, so a fit is no proof.
+
+    The notes call the rows `what`, and show each one's `case`.
+    """
     home = root.resolve()
     index = defaultdict(list)
     for photo, path, clock in photos[["path", "clock"]].itertuples():
@@ -123,17 +128,15 @@ def match_rows(rows: pd.DataFrame, photos: pd.DataFrame, root: Path, table: Path
         return filecmp.cmp(other, photos["file"][photo], shallow=False) if other else None
 
     rows = rows.join(pd.DataFrame(map(find, rows.itertuples()), rows.index, ["found", "sure", "origin"], dtype=object))
-    count, cases = rows["found"].map(len), "line " + rows.index.astype(str) + ": " + rows["path"]
-    notes["Label rows that match no photo"] = cases[count == 0]
-    notes["Label rows that fit several photos, and need their folders"] = cases[count > 1]
+    count = rows["found"].map(len)
+    notes[f"{what} that match no photo"] = rows["case"][count == 0]
+    notes[f"{what} that fit several photos, and need their folders"] = rows["case"][count > 1]
     rows = rows[count == 1].explode("found").rename(columns={"found": "photo"}).astype({"photo": int, "sure": bool})
     foreign = _from_other_folders(rows, photos, home, same)
-    notes[f"Label rows that seem to be of another folder (if not, start their paths below {root})"] = cases[
-        rows.index[foreign]
-    ]
+    notes[f"{what} that seem to be of another folder (if not, start their paths below {root})"] = rows["case"][foreign]
     rows = rows[~foreign]
     clash = rows.groupby("photo")[["camera", "time"]].transform("nunique").max(axis="columns") > 1
-    notes["Label rows that give one photo two cameras or two times, and are left out"] = cases[rows.index[clash]]
+    notes[f"{what} that give one photo two cameras or two times, and are left out"] = rows["case"][clash]
     return rows[~clash]
 
 

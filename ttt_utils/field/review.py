@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -34,19 +33,18 @@ def review_page(table: pd.DataFrame, classes: Sequence[str], root: Path, out: Pa
     files = table[(table["status"] == OK) & table["row"].notna()]
     files = files.sort_values("path", key=in_number_order, kind="stable")
     photos = files.drop_duplicates("row").sort_values(["rank", "burst", "time"], kind="stable")
-    originals = [_original(root, path) for path in photos["path"]]
     empty = next((name for name in classes if kind_of(name) == "empty"), "empty")
     copies = files[files.duplicated("row")].groupby("row")["path"].agg(list)
     part = photos.groupby("burst").cumcount() // MOST_FRAMES
     # The page opens sooner without what it does not show or can work out: most frames' guesses, and most links.
     place = photos.groupby(["burst", part, "prediction"])["confidence"].rank("first", False, na_option="bottom")
-    links = pd.Series([quote(os.fsencode(file.relative_to(root).as_posix())) for file in originals], photos.index)
+    misspelt = photos["file"][photos["path"].str.contains("\\", regex=False)]  # bytes of a name that are no UTF-8
     columns = {
-        "id": list(map(_identity, photos["path"], originals, photos["time"])),
+        "id": list(map(_identity, photos["path"], photos["file"], photos["time"])),
         "path": photos["path"],
         "copies": photos["row"].map(copies),
-        "link": links.where(photos["path"].str.contains("\\", regex=False)),
-        "preview": _previews(originals, out.with_suffix(".previews")),
+        "link": misspelt.map(lambda file: _link(file, root)),
+        "preview": _previews(photos["file"], out.with_suffix(".previews")),
         "camera": photos["camera"],
         "time": photos["time"].dt.strftime("%Y-%m-%d %H:%M:%S"),
         "burst": photos["burst"],
@@ -94,13 +92,6 @@ def _intervals(size: int) -> list[list[float]]:
     return np.c_[low, 1 - low[::-1]].round(4).tolist()
 
 
-def _original(root: Path, path: str) -> Path:
-    """A `path` spells out the bytes of a name that are no UTF-8."""
-    if "\\x" in path and not (root / path).exists():
-        path = re.sub(r"\\x([89a-f][\da-f])", lambda byte: chr(0xDC00 + int(byte[1], 16)), path)
-    return root / path
-
-
 def _identity(path: str, file: Path, time: Any) -> str:
     """More than the name, since the next card in the same place has the same names."""
     return _digest(path, file.stat().st_size if file.exists() else 0, str(time))
@@ -114,11 +105,15 @@ def _links(root: Path, page_folder: Path) -> list[str]:
     """The relative one lets the two folders move together, and the absolute one lets the page move alone."""
     links = [root.resolve().as_uri()]
     with suppress(ValueError):  # they are on different drives
-        links.insert(0, quote(os.fsencode(Path(os.path.relpath(root, page_folder)).as_posix())))
+        links.insert(0, _link(root, page_folder))
     return links
 
 
-def _previews(files: Sequence[Path], folder: Path) -> list[str | None]:
+def _link(target: Path, start: Path) -> str:
+    return quote(os.fsencode(Path(os.path.relpath(target, start)).as_posix()))
+
+
+def _previews(files: pd.Series, folder: Path) -> list[str | None]:
     """Files, not part of the page, which would take minutes to open. A rerun keeps those that it still needs."""
     wanted = [file for file in files if file.suffix.lower() in _PREVIEWED and file.exists()]
     names = {file: f"{_digest(file.resolve(), file.stat().st_size, file.stat().st_mtime_ns)}.jpg" for file in wanted}
@@ -127,7 +122,7 @@ def _previews(files: Sequence[Path], folder: Path) -> list[str | None]:
     missing = [(file, folder / name) for file, name in names.items() if not (folder / name).exists()]
     for start in progress(range(0, len(missing), 8), "Making previews"):
         in_threads(lambda pair: _write_preview(*pair), missing[start : start + 8])
-    return [quote(os.fsencode(f"{folder.name}/{names[file]}")) if file in names else None for file in files]
+    return [_link(folder / names[file], folder.parent) if file in names else None for file in files]
 
 
 def _write_preview(file: Path, target: Path) -> None:

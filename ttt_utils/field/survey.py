@@ -25,7 +25,7 @@ UNLABELLED = -1
 
 @dataclass(frozen=True, eq=False)
 class Survey:
-    # Every file: `path` and `status`; and `camera`, `time`, catalog `row` and the given `label`, which copies share.
+    # Every `file`: `path` and `status`; and `camera`, `time`, catalog `row` and the given `label`, which copies share.
     files: pd.DataFrame
     data: Dataset  # the readable photos, each once, in no split; with `verified` labels and boxes, if given
     notes: list[str]  # what was inferred, and what could not be used
@@ -133,7 +133,7 @@ def survey(photos: PhotoFolder, size: tuple[int, int], cache: Path, classes: Seq
     ]
     catalog = catalog[["path", "camera", "sequence", "time", "label"]].join(extras)
     data = Dataset(catalog, classes, pixels, About(root.resolve().name), cache)
-    return Survey(files[["path", "camera", "time", "status", "row", "label"]], data, said)
+    return Survey(files[["file", "path", "camera", "time", "status", "row", "label"]], data, said)
 
 
 def _still_there(rows: pd.DataFrame, photos: pd.DataFrame, notes: Notes) -> pd.DataFrame:
