@@ -145,7 +145,7 @@ sys.addaudithook(refuse)
 
 @pytest.fixture(scope="session")
 def offline(tmp_path_factory):
-    """A context that stops this Python, and any started in it, from reaching another machine, and fails if one tried."""
+    """A context that stops this Python and its children from reaching another machine, and fails if one tried."""
     folder = tmp_path_factory.mktemp("offline")
     (folder / "sitecustomize.py").write_text(OFFLINE)
     exec(OFFLINE, {})

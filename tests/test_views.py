@@ -14,7 +14,7 @@ def seed():
     torch.manual_seed(0)
 
 
-@pytest.mark.parametrize("name", POLICIES.keys() - {"none", "flip"})
+@pytest.mark.parametrize("name", sorted(POLICIES.keys() - {"none", "flip"}))
 def test_each_photo_gets_its_own_draw(name):
     views = POLICIES[name](COPIES)
     assert views.shape == COPIES.shape and views.min() >= 0 and views.max() <= 1 + 1e-6
