@@ -203,11 +203,13 @@ def test_labels_are_not_mistaken_for_other_columns_and_unused_layers_do_no_harm(
 
 def test_importing_and_adapting_change_no_setting_of_the_process():
     code = """
-import ctypes, os, sys, torch, ttt_utils as ttt
-from ttt_utils import device
-device.ctypes = None
+import psutil, sys, torch, ttt_utils as ttt
+torch.set_num_threads(2)
 ttt.adapt(torch.nn.Sequential(torch.nn.LayerNorm(3), torch.nn.Linear(3, 2)), torch.randn(9, 3), ttt.Tent())
 assert not torch.backends.cudnn.deterministic and not {"IPython", "wilds", "matplotlib"} & sys.modules.keys()
+before = psutil.Process().memory_info().rss
+torch.ones(10**8)  # which must go back to the system
+assert torch.get_num_threads() == 2 and (sys.platform != "linux" or psutil.Process().memory_info().rss < before + 10**8)
 """
     subprocess.run([sys.executable, "-c", code], check=True)
 

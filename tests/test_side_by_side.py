@@ -82,9 +82,10 @@ def test_ctrl_c_stops_them_all(tmp_path):
     first = "wait_for('second'); print('both run', file=sys.stderr, flush=True); wait_for('nothing')"
     with running(tmp_path, first=first, second=ENDLESS) as command:
         assert [command.stdout.readline() for _ in range(2)] == ["first ...\n", "both run\n"]
-        kernels = psutil.Process(command.pid).children()
+        kernels = psutil.Process(command.pid).children(recursive=True)
         command.send_signal(signal.SIGINT)
         (line,) = command.communicate(timeout=600)[0].strip().splitlines()
     assert command.returncode == 130 and line.startswith("Stopped.")
-    assert len(kernels) >= 2 and not any(kernel.is_running() for kernel in kernels)
+    _, left = psutil.wait_procs(kernels, timeout=2)
+    assert len(kernels) >= 2 and all(kernel.status() == psutil.STATUS_ZOMBIE for kernel in left)
     assert left_in(tmp_path / "out") == {"unfinished", "unfinished/first.ipynb"}

@@ -157,7 +157,7 @@ class _Files:
     @cached_property
     def stored(self) -> dict[str, tuple[Pixels, Any]]:
         """By stamp, those that were decoded before a card was added."""
-        found = {}
+        found: dict[str, tuple[Pixels, Any]] = {}
         for array in self.cache.glob(f"pixels/*/result/{_ARRAY}"):
             with suppress(OSError, ValueError, KeyError):  # a damaged entry is only no help
                 notes = pd.read_parquet(array.with_name("notes.parquet"))

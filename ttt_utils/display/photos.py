@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 
 from ttt_utils.data.dataset import Dataset
 from ttt_utils.data.pixels import as_jpeg
-from ttt_utils.display.plots import WIDTH
+from ttt_utils.display.plots import WIDTH, colour
 from ttt_utils.field.folders import in_number_order
 
 PAGE = 12
@@ -33,6 +33,14 @@ def sheet(pixels: Sequence[np.ndarray] | np.ndarray, titles: Sequence[str], colu
     for panel, photo, title in zip(axes.flat, pixels, titles, strict=False):
         panel.imshow(photo)
         panel.set_title(title, size=7, pad=2)
+    return figure
+
+
+def with_boxes(figure: Figure, boxes: np.ndarray) -> Figure:
+    """A box on each panel of a `sheet`, from shares."""
+    for panel, (left, top, width, height) in zip(figure.axes, boxes, strict=False):
+        style = {"fill": False, "color": colour("camera-aware"), "transform": panel.transAxes}
+        panel.add_patch(plt.Rectangle((left, 1 - top), width, -height, **style))  # type: ignore[arg-type]
     return figure
 
 

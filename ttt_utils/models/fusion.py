@@ -16,7 +16,7 @@ from torchvision.models import resnet
 from ttt_utils.device import has_onednn
 
 # The layers of each kind of block as they are declared, with BatchNorm folded and but for its shortcut's convolution.
-_BLOCKS = {
+_BLOCKS: dict[type, list[type]] = {
     resnet.BasicBlock: [nn.Conv2d, nn.ReLU, nn.Conv2d],
     resnet.Bottleneck: [nn.Conv2d] * 3 + [nn.ReLU],
     timm_resnet.BasicBlock: [nn.Conv2d, nn.ReLU] * 2,
@@ -80,7 +80,7 @@ class _Linear(nn.Module):
         return torch.ops.mkldnn._reorder_linear_weight(self.layer.weight, 1024)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        activation = ("gelu", [], self.gelu) if self.gelu else ("none", [], "")
+        activation: Any = ("gelu", [], self.gelu) if self.gelu else ("none", [], "")
         tokens = tokens.to(self.layer.weight.dtype)
         return torch.ops.mkldnn._linear_pointwise(tokens, self.packed, self.layer.bias, *activation)
 

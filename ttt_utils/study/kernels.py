@@ -14,6 +14,7 @@ import papermill
 from jupyter_client.manager import AsyncKernelManager
 from nbclient.util import run_sync
 
+from ttt_utils import cluster
 from ttt_utils.device import device
 from ttt_utils.progress import SECONDS_BETWEEN_TEXT_UPDATES, refresh_seconds
 from ttt_utils.study.runs import STAGE
@@ -47,7 +48,8 @@ class Execution:
 
         class Kernel(AsyncKernelManager):
             async def start_kernel(kernel: Any, **options: Any) -> None:  # type: ignore[override]
-                if sys.platform == "linux" and device().type == "cpu":  # a GPU's driver does not survive a fork
+                # A GPU's driver does not survive a fork, and a fork's killed workers would be reported as leaks.
+                if sys.platform == "linux" and device().type == "cpu" and not cluster.in_use():
                     from ttt_utils.study.forks import Forking
 
                     kernel.provisioner = Forking(parent=kernel, kernel_spec=kernel.kernel_spec)

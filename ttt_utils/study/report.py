@@ -39,7 +39,7 @@ def build_report(out: Path) -> Path:
         folder = Path(scratch)
         text, titles = _compose(out, folder, new / "tables")
 
-        def convert(to: str, template: str, *options: str) -> bytes:
+        def convert(to: str, template: str, *options: str) -> Any:  # bytes, which typst's hints do not mix with a path
             shared = [f"--lua-filter={TEMPLATES / 'captions.lua'}", f"--template={TEMPLATES / template}", *titles]
             return pypandoc.convert_text(text, to, MARKDOWN, [*shared, *options], verify_format=False).encode()
 
