@@ -1,10 +1,12 @@
 """Labels from a list of species: the model, its windows, its self-training, and `predict --species`."""
 
+import itertools
 import json
 import re
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -21,6 +23,7 @@ from test_manual import ROOT, shown
 from torch.nn import functional as F
 
 import ttt_utils as ttt
+from ttt_utils.data import pixels as pixels_module
 from ttt_utils.data.missouri import install_missouri
 from ttt_utils.data.photos import BOX, UNLISTED
 from ttt_utils.data.pixels import decode_all, store
@@ -28,6 +31,8 @@ from ttt_utils.data.windows import LEAST, _corners, cut_windows
 from ttt_utils.field.predict import predict
 from ttt_utils.field.ranking import rank_bursts
 from ttt_utils.field.species_lists import read_species
+from ttt_utils.methods import glimpses
+from ttt_utils.methods.frames import stand_ins
 from ttt_utils.methods.glimpses import _in_order
 from ttt_utils.methods.novelty import fitted_boxes
 from ttt_utils.methods.self_training import NO_LABEL, Evidence, learn
@@ -256,6 +261,71 @@ def test_verified_labels_stand_and_a_rerun_makes_no_pass(tiny, cards, tmp_path, 
     pd.testing.assert_frame_equal(second, third)
 
 
+@pytest.fixture
+def passes(monkeypatch):
+    """How many photos were decoded, and how many were seen by the large model."""
+    counts = Counter()
+
+    def counting(owner, name, count):
+        original = getattr(owner, name)
+        monkeypatch.setattr(
+            owner, name, lambda *given, **more: counts.update({name: count(*given)}) or original(*given, **more)
+        )
+
+    counting(pixels_module, "decode", lambda *_: 1)
+    counting(ZeroShot, "features", lambda _, images: len(images))
+    return counts
+
+
+def add_bursts(camera, hours, frames=4):
+    camera.mkdir(parents=True, exist_ok=True)
+    for hour, second in itertools.product(hours, range(frames)):
+        rng = np.random.default_rng([hour, second, *camera.name.encode()])
+        time = pd.Timestamp("2021") + pd.Timedelta(hours=hour, seconds=second)
+        Image.fromarray(rng.integers(256, size=(48, 64, 3), dtype=np.uint8)).save(camera / f"{time:%Y%m%d_%H%M%S}.jpg")
+
+
+def test_the_large_model_sees_one_of_like_frames_unless_told_otherwise(tiny, tmp_path, passes):
+    add_bursts(tmp_path / "cards" / "north", range(5))
+    model, photos = ttt.zero_shot(["fox", "deer"], tiny), ttt.read_photos(tmp_path / "cards")
+    table = ttt.predict(model, photos)
+    assert 5 <= passes.pop("features") < 15
+    assert table["prediction"].notna().all() and table["unadapted_prediction"].isna().all()
+    ttt.predict(model, photos, ttt.CameraAware(quick=False))
+    assert passes["features"] >= 40
+
+
+def test_a_new_card_costs_only_its_own_passes_and_changes_no_result(tiny, tmp_path, passes, monkeypatch):
+    monkeypatch.setattr(glimpses, "SPAN", 64)
+    add_bursts(tmp_path / "cards" / "north", range(2))
+    add_bursts(tmp_path / "cards" / "south", range(40))
+    predict(tmp_path / "cards", tiny, tmp_path / "p.csv", species=SPECIES)
+    add_bursts(tmp_path / "cards" / "east", range(3))  # which comes first, and so renumbers the others
+    add_bursts(tmp_path / "cards" / "south", [40])
+    passes.clear()
+    spans = set(tmp_path.glob(".p.csv.work/novelty/*"))
+    again = predict(tmp_path / "cards", tiny, tmp_path / "p.csv", species=SPECIES)
+    assert passes["decode"] == 16 and passes["features"] <= 112
+    assert len(set(tmp_path.glob(".p.csv.work/novelty/*")) - spans) == 3  # the east's, and the south's last two
+    monkeypatch.setattr(glimpses, "SPAN", 1024)
+    afresh = predict(tmp_path / "cards", tiny, tmp_path / "afresh.csv", species=SPECIES)
+    pd.testing.assert_frame_equal(again, afresh, atol=0.02)
+
+
+@given(st.integers(0, 99), st.integers(1, 80))
+def test_a_frame_stands_in_only_within_its_burst(seed, count):
+    rng = np.random.default_rng(seed)
+    bursts, novelty = rng.integers(3, size=count), torch.tensor(rng.random(count))
+    standing = stand_ins(torch.tensor(rng.normal(size=(count, 3))), novelty, bursts)
+    assert (bursts[standing] == bursts).all() and (standing[standing] == standing).all()
+    assert standing[novelty.argmax()] == novelty.argmax()
+
+
+def test_an_empty_frame_does_not_take_the_animals_answer():
+    gists, novelty = torch.eye(2)[[0, 1, 1, 0, 1]], torch.tensor([0.02, 0.3, 0.31, 0.01, 0.29])
+    assert stand_ins(gists, novelty, np.zeros(5)).tolist() == [3, 2, 2, 3, 2]
+
+
 def test_a_verified_label_does_not_pass_to_the_next_cards_photo(tiny, cards, tmp_path):
     table = predict(cards, tiny, tmp_path / "p.csv", species=SPECIES).head(2).assign(verified="x")
     table.loc[0, "time"] -= pd.Timedelta(days=30)
@@ -273,7 +343,7 @@ def test_labels_for_scoring_and_copies_change_nothing(tiny, cards, tmp_path):
     plain[["path"]].assign(label="fox").to_csv(tmp_path / "labels.csv")
     shutil.copy(cards / plain["path"][0], cards / plain["path"][0].replace(".jpg", " (1).jpg"))
     again = ttt.predict(model, ttt.read_photos(cards, tmp_path / "labels.csv"))
-    assert again["copy_of"].count() == 1
+    assert again["copy_of"].count() == 1 and again["unadapted_prediction"].notna().all()
     columns = ["prediction", "confidence", "species", "rank"]
     pd.testing.assert_frame_equal(again.set_index("path").loc[plain["path"], columns], plain.set_index("path")[columns])
 

@@ -24,13 +24,17 @@ def label_cameras(
 ) -> pd.DataFrame:
     """The catalog, or some `rows`, with the answers and, where a camera was `left_unadapted`, the reason."""
     rows = data.catalog if rows is None else rows
-    before, after = (answers(data, rows, predictor) for predictor in (unadapted, chosen))
-    if before["confidence"].isna().any():
-        raise StudyError(f"{unadapted.model.name} gives NaN even without adaptation. Check its weights.")
+    after = answers(data, rows, chosen)
     no_clock = rows["time"].isna().groupby(rows["camera"]).transform("mean") > 0.5
     reason = pd.Series(None, rows.index, object)
     reason[no_clock & chosen.needs_clock] = f"there is no clock, without which {chosen.method.name} did harm"
     reason[after["confidence"].isna().groupby(rows["camera"]).transform("any")] = "adaptation diverged"
+    asked = rows
+    if is_zero_shot(chosen.model.spec.architecture.backbone) and isinstance(chosen.method, CameraAware):
+        asked = rows[reason.notna() | (rows["label"] >= 0)]  # for all, it would take longer than the answers did
+    before = answers(data, asked, unadapted) if len(asked) else after[:0]
+    if before["confidence"].isna().any():
+        raise StudyError(f"{unadapted.model.name} gives NaN even without adaptation. Check its weights.")
     kept = after.mask(reason.notna(), before, axis="index")
     return rows.assign(**kept, unadapted_prediction=before["prediction"], left_unadapted=reason)
 

@@ -53,6 +53,7 @@ class CameraAware(Method):
     doubt: Share = 0.02  # a photo with less novelty than all but this share of the training animals falls back
     window: Literal["fitted", "fixed"] = "fitted"  # to the animal and from the original file, or from the thumbnail
     rounds: Whole = 5  # of a zero-shot model's self-training
+    quick: bool = True  # a zero-shot model sees only windows, and only one of a burst's like frames
 
     def prepare(self, model: Model, source: SourceData) -> dict[str, Tensor]:
         look = Look(self.references, self.zoom, self.flips, fitted=self.window == "fitted")
@@ -60,7 +61,7 @@ class CameraAware(Method):
             if not len(source.train):
                 return {}
             state = State(model, shared=SharedPass(model.checkpoint or model, source.train.photos))
-            taught, _ = _two_looks(state, source.train.photos, source.train.photos, look)
+            taught, _ = _evidence(state, source.train.photos, source.train.photos, look, self.quick)
             return taught._replace(labels=source.train.targets().cpu())._asdict()
         encoder = Keyed(frozen(model), fingerprint(model))
         cameras = []
@@ -111,7 +112,7 @@ class CameraAware(Method):
         return Look(self.references, self.zoom, self.flips, self.causal, self.window == "fitted")
 
     def _self_train(self, state: State, photos: Photos) -> None:
-        evidence, glimpses = _two_looks(state, photos, photos, self.look)
+        evidence, glimpses = _evidence(state, photos, photos, self.look, self.quick)
         near = neighbours(photos, photos, self.seconds, False)
         lessons = evidence
         if "labels" in state.prepared:
@@ -122,7 +123,7 @@ class CameraAware(Method):
 
     def _answers(self, state: State, photos: Photos, seen: Photos) -> dict[str, Tensor]:
         if isinstance(state.model, ZeroShot):
-            return _read(state, *_two_looks(state, photos, seen, self.look))
+            return _read(state, *_evidence(state, photos, seen, self.look, self.quick))
         model, timelines = frozen(state.model), {camera: seen[rows] for camera, rows in seen.by_camera()}
         logits = torch.empty(len(photos), len(model.spec.classes))
         boxes = torch.empty(len(photos), 4)
@@ -161,10 +162,10 @@ def _described(encoder: Keyed, photos: Photos, look: Look) -> list[Tensor]:
     return [torch.cat(part) for part in zip(*batches, strict=True)]
 
 
-def _two_looks(state: State, photos: Photos, seen: Photos, look: Look) -> tuple[Evidence, Glimpses]:
+def _evidence(state: State, photos: Photos, seen: Photos, look: Look, quick: bool) -> tuple[Evidence, Glimpses]:
     """Of a zero-shot model. `prepared["verified"]` holds pairs of a photo's id and a person's label."""
-    model, whole = cast(ZeroShot, state.model), state.shared.of(photos).features
-    glimpses = glimpse(model, state.shared.encoder.identity, photos, seen, look)
+    model, whole = cast(ZeroShot, state.model), None if quick else state.shared.of(photos).features
+    glimpses = glimpse(model, state.shared.encoder.identity, photos, seen, look, quick)
     verified = dict(state.prepared.get("verified", torch.empty(0, 2)).tolist())
     labels = torch.tensor([verified.get(photo, NO_LABEL) for photo in photos.ids.tolist()], dtype=torch.long)
     bursts = pd.MultiIndex.from_arrays([photos.camera, photos.sequence]).factorize()[0]

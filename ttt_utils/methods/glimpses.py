@@ -1,10 +1,12 @@
-"""A zero-shot model's second look: where the animal is, and what a window on it shows."""
+"""A zero-shot model's closer look: where the animal is, and what a window on it shows."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -12,13 +14,16 @@ from torch.nn import functional as F
 from ttt_utils.cache import cached
 from ttt_utils.data.photos import Photos, even_batches
 from ttt_utils.data.windows import cut_windows, in_windows
+from ttt_utils.device import on_cores, wants_int8
 from ttt_utils.fingerprint import Keyed
-from ttt_utils.methods.novelty import BLOCK, Look, describe, encode, fitted_boxes, focus
+from ttt_utils.methods.frames import stand_ins
+from ttt_utils.methods.novelty import BLOCK, Look, describe, encode, fitted_boxes, focus, places
 from ttt_utils.models.inference import frozen, frozen_batch_size
 from ttt_utils.models.model import Model
-from ttt_utils.models.towers import ZeroShot
+from ttt_utils.models.towers import ZeroShot, int8_layers
 from ttt_utils.progress import progress_bar
 
+SPAN = 16 * BLOCK  # photos whose novelty is stored together
 PART = 128  # photos whose glimpses are stored together, and so the most that an interruption loses
 CLIPPED = 0.005  # of a window's pixels, at each end, when its contrast is stretched
 
@@ -35,31 +40,28 @@ class Glimpses(NamedTuple):
 class _Networks:
     """Made ready only if some photo's glimpse is not stored."""
 
-    def __init__(self, model: ZeroShot) -> None:
+    def __init__(self, model: ZeroShot, in_int8: bool) -> None:
         self.model = model
+        self.in_int8 = in_int8
 
     @cached_property
     def ready(self) -> tuple[Model, ...]:
-        return tuple(map(frozen, (self.model, *self.model.scouts())))
+        networks = self.model, *self.model.scouts()
+        return tuple(frozen(one, in_int8=int8_layers(one) if self.in_int8 else ()) for one in networks)
 
 
-def glimpse(model: ZeroShot, towers: object, photos: Photos, seen: Photos, look: Look) -> Glimpses:
+def glimpse(model: ZeroShot, towers: object, photos: Photos, seen: Photos, look: Look, quick: bool) -> Glimpses:
     """Of `photos`, against the `seen` ones of their cameras. `towers` identifies the networks in the cache."""
     timelines = {camera: _in_order(seen[rows]) for camera, rows in seen.by_camera()}
-    networks = Keyed(_Networks(model), towers)
-    whole = replace(look, zoom=0.0, flips=False, fitted=True)
+    in_int8 = quick and wants_int8()
+    networks = Keyed(_Networks(model, in_int8), (towers, in_int8))
     parts, order = [], []
     with progress_bar("Looking closer", len(photos)) as bar:
         for camera, rows in photos.by_camera():
-            without_boxes = (replace(some, boxes=None) for some in (photos[rows], timelines.get(camera, seen[:0])))
-            maps = _novelty(photos.cache, networks, *without_boxes, whole)
-            by_id = photos.ids[rows].argsort()
-            for some in np.split(by_id, range(PART, len(rows), PART)):
+            for some, maps, gists in _scouted(networks, photos[rows], timelines.get(camera, seen[:0]), look):
                 part = photos[rows[some]]
-                boxes = fitted_boxes(maps[some], part) if look.zoom else np.full((len(part), 4), np.nan)
-                parts.append(_glimpsed(photos.cache, networks, part.as_pixels(), maps[some], boxes, look.flips))
+                parts.append(_of_part(networks, part, maps, gists, look, quick and not look.causal, bar.update))
                 order.append(rows[some])
-                bar.update(len(part))
     as_asked = np.concatenate(order).argsort()
     return Glimpses(*(torch.cat(column)[as_asked] for column in zip(*parts, strict=True)))
 
@@ -83,32 +85,61 @@ def _like_together(rows: Tensor) -> Tensor:
     return torch.cat([half[_like_together(rows[half])] for half in halves])
 
 
+def _scouted(networks: Keyed, photos: Photos, seen: Photos, look: Look) -> Iterator[tuple[np.ndarray, Tensor, Tensor]]:
+    """A camera's photos in spans of its timeline: positions, maps and gists. A later card changes only the last."""
+    spans = places(photos, seen)[0] // SPAN
+    for span in np.unique(spans):
+        some = np.flatnonzero(spans == span)
+        pair = photos[some], seen[max(0, span * SPAN - BLOCK) : (span + 1) * SPAN + BLOCK]
+        # Bursts are numbered across all the cameras, so a new card anywhere would change the key.
+        bursts = np.split(pd.factorize(np.concatenate([part.sequence for part in pair]))[0], [len(some)])
+        alone = (replace(part, sequence=numbers, boxes=None) for part, numbers in zip(pair, bursts, strict=True))
+        maps, gists = _novelty(photos.cache, networks, *alone, replace(look, zoom=0.0, flips=False, fitted=True))
+        yield some, maps, gists
+
+
 @cached("novelty", heavy=True)
-def _novelty(networks: Keyed, photos: Photos, seen: Photos, look: Look) -> Tensor:
+def _novelty(networks: Keyed, photos: Photos, seen: Photos, look: Look) -> list[Tensor]:
     _, finder, _ = networks.value.ready
-    maps = [(rows, description.novelty) for rows, description in describe(finder, photos, seen, look)]
-    rows, batches = zip(*maps, strict=True)
-    return torch.cat(batches)[np.concatenate(rows).argsort()]
+    batches = [(rows, found.novelty, found.focused) for rows, found in describe(finder, photos, seen, look)]
+    rows, *columns = zip(*batches, strict=True)
+    return [torch.cat(column)[np.concatenate(rows).argsort()] for column in columns]
+
+
+def _of_part(
+    networks: Keyed, photos: Photos, maps: Tensor, gists: Tensor, look: Look, skip: bool, done: Callable[[int], object]
+) -> Glimpses:
+    boxes = fitted_boxes(maps, photos) if look.zoom else np.full((len(photos), 4), np.nan)
+    cells = maps.flatten(1)
+    novelty = (cells.amax(1) - cells.median(1).values).where(cells.any(1), torch.nan)
+    # A frame in which a detector found something never takes the answer of one in which it did not.
+    detected = 0 if photos.boxes is None else np.isfinite(photos.boxes[:, 0])
+    standing = stand_ins(gists, novelty, 2 * photos.sequence + detected) if skip else np.arange(len(photos))
+    chosen, inherited = np.unique(standing, return_inverse=True)
+    parts = []
+    for some in np.split(chosen, range(PART, len(chosen), PART)):
+        parts.append(_glimpsed(photos.cache, networks, photos[some].as_pixels(), maps[some], boxes[some], look.flips))
+        done(np.isin(standing, some).sum())
+    embeddings, looks = (torch.cat(column)[inherited] for column in zip(*parts, strict=True))
+    return Glimpses(torch.tensor(boxes).float(), novelty, embeddings, looks)
 
 
 @cached("glimpses", heavy=True)
-@torch.no_grad()
 def _glimpsed(networks: Keyed, pixels: Keyed, maps: Tensor, boxes: np.ndarray, flips: bool) -> list[Tensor]:
     model, _, describer = networks.value.ready
     photos = pixels.value
-    embeddings, looks = [], []
-    for rows in even_batches(len(photos), frozen_batch_size(photos.size)):
+
+    def read(rows: np.ndarray) -> tuple[Tensor, Tensor]:
         windows, corners = cut_windows(photos[rows], boxes[rows])
         windows = _stretched(windows)
-        embeddings.append(model.features(windows).cpu())
-        stages = encode(describer, F.interpolate(windows, describer.spec.size, mode="bilinear"), flips)
+        stages = encode(describer, F.interpolate(windows, describer.spec.size, mode="bilinear", antialias=True), flips)
         deepest = stages.maps[-1].float().cpu()
         weights = focus(in_windows(maps[rows, None], corners, deepest.shape[2:])[:, 0])
         parts = stages.output.float().cpu(), (deepest * weights[:, None]).sum((2, 3))
-        looks.append(torch.cat([F.normalize(part, dim=1) for part in parts], 1))
-    cells = maps.flatten(1)
-    novelty = (cells.amax(1) - cells.median(1).values).where(cells.any(1), torch.nan)
-    return [torch.tensor(boxes).float(), novelty, torch.cat(embeddings), torch.cat(looks)]
+        return model.features(windows).cpu(), torch.cat([F.normalize(part, dim=1) for part in parts], 1)
+
+    batches = on_cores(read, even_batches(len(photos), frozen_batch_size(photos.size)))
+    return [torch.cat(column) for column in zip(*batches, strict=True)]
 
 
 def _stretched(windows: Tensor) -> Tensor:

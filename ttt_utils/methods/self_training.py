@@ -1,4 +1,4 @@
-"""From a zero-shot model's two looks to its answer: is anything there, and which of the listed species is it?
+"""From a zero-shot model's looks to its answer: is anything there, and which of the listed species is it?
 
 The names give each photo an opinion. Animals that look alike, at any camera, then pull each other's opinions together.
 """
@@ -17,7 +17,7 @@ from ttt_utils.methods.glimpses import Glimpses
 from ttt_utils.methods.timing import Neighbours
 from ttt_utils.models.towers import ZeroShot
 
-WINDOW_SHARE = 0.7  # of the logits; the whole photo has the rest
+WINDOW_SHARE = 0.7  # of the logits, if the whole photo is seen too
 CLEAR_FROM, CLEAR_SPREAD = 4.0, 2.0  # in logits, of the classes over the background
 NOVELTY_WORTH = 20.0  # logits
 USUAL_NOVELTY = 0.125  # stands in where a camera has one photo
@@ -40,8 +40,12 @@ class Evidence(NamedTuple):
     labels: Tensor  # a person's, or NO_LABEL
 
 
-def evidence_of(model: ZeroShot, whole: Tensor, glimpses: Glimpses, bursts: np.ndarray, labels: Tensor) -> Evidence:
-    embeddings = whole.lerp(glimpses.embeddings, WINDOW_SHARE * glimpses.boxes[:, :1].isfinite())
+def evidence_of(
+    model: ZeroShot, whole: Tensor | None, glimpses: Glimpses, bursts: np.ndarray, labels: Tensor
+) -> Evidence:
+    embeddings = glimpses.embeddings
+    if whole is not None:
+        embeddings = whole.lerp(embeddings, WINDOW_SHARE * glimpses.boxes[:, :1].isfinite())
     logits = F.linear(embeddings, *(parameter.detach().cpu() for parameter in model.classifier.parameters()))
     empty = torch.tensor([kind_of(name) == "empty" for name in model.spec.classes])
     something = logits[:, ~empty].logsumexp(1)

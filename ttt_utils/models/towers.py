@@ -50,6 +50,14 @@ class ZeroShot(Model):
         return Scouts(_published(FINDER), _published(DESCRIBER))
 
 
+def int8_layers(model: Model) -> set[str]:
+    """The paths that were measured to bear it. Late in SigLIP 2, a few activations dwarf all the others."""
+    if model.spec.architecture.backbone not in (SIGLIP, DESCRIBER.backbone):
+        return set()
+    too_coarse = {f"0.trunk.blocks.{number}.mlp.fc2" for number in (8, 9, 10)}
+    return {path for path, _ in model.encoder.named_modules() if "blocks." in path} - too_coarse
+
+
 class _UnitLength(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         return F.normalize(features.float(), dim=1)
