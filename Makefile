@@ -22,6 +22,7 @@ lint: $(INSTALLED)
 
 bench: $(INSTALLED)
 	$(BIN)/python benchmarks/run.py
+	$(BIN)/python benchmarks/species_list.py
 
 paper: $(INSTALLED)
 	@$(BIN)/python reports/paper/build.py

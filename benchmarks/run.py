@@ -25,11 +25,18 @@ HERE = Path(__file__).parent
 FORWARD_GFLOP = 8.2
 # In forward passes of one photo. Backward takes one for the activations and one for the weights.
 PASSES = {"inference": 1, "training": 3, "tent": 2, "shot": 4 * SHOT["epochs"] + 1, "tttpp": 3 * (2 + 3) + 1}
+PASSES |= {"adapt-tent": 2, "adapt-eata": 2}  # EATA needs fewer where it keeps no photo of a batch
 TASKS = [*PASSES, "feeding", "comparison"]
 
 
 def measure(script: str, *arguments: object) -> dict[str, float]:
     return json.loads(subprocess.check_output([sys.executable, HERE / script, *map(str, arguments)]))
+
+
+def both_sides(task: str, home: Path, workers: int) -> dict[str, dict[str, float]]:
+    if task.startswith("adapt"):
+        return {side: measure("own_module.py", task, home, side) for side in ("ours", "peer")}
+    return {"ours": measure("ours.py", task, home), "peer": measure("stock.py", task, home, workers)}
 
 
 def best_workers(task: str, home: Path) -> int:
@@ -84,10 +91,7 @@ def main(options: argparse.Namespace, home: Path) -> None:
     for number in range(options.rounds):
         started = time.monotonic()
         for task in (task for task in options.tasks if task != "comparison" or number < options.comparisons):
-            sides = {
-                "ours": measure("ours.py", task, home),
-                "peer": measure("stock.py", task, home, workers[trials[task]]),
-            }
+            sides = both_sides(task, home, workers[trials[task]])
             runs.append(
                 {"task": task} | {f"{side}_{name}": value for side in sides for name, value in sides[side].items()}
             )

@@ -12,6 +12,7 @@ ON_GPU = torch.cuda.is_available()
 MORE = 16 if ON_GPU else 1  # a GPU needs more work to be timed
 SIZE, BATCH, LR = (224, 224), 128 if ON_GPU else 32, 1e-3
 PHOTOS = {"inference": 192, "training": 128, "tent": 128, "shot": 64, "tttpp": 32, "feeding": 2048}
+PHOTOS |= dict.fromkeys(["adapt-tent", "adapt-eata"], PHOTOS["tent"])
 SHOT = {"lr": LR, "epochs": 1, "batch_size": BATCH}
 TTTPP = {"lr": LR, "epochs": 2, "refresh_epochs": 0, "batch_size": BATCH // 2, "queue": BATCH}
 # Notebook 05, as a profile. Each method tries the four candidates of its own grid.
