@@ -300,7 +300,7 @@ def test_a_new_card_costs_only_its_own_passes_and_changes_no_result(tiny, tmp_pa
     add_bursts(tmp_path / "cards" / "north", range(2))
     add_bursts(tmp_path / "cards" / "south", range(40))
     predict(tmp_path / "cards", tiny, tmp_path / "p.csv", species=SPECIES)
-    add_bursts(tmp_path / "cards" / "east", range(3))  # which comes first, and so renumbers the others
+    add_bursts(tmp_path / "cards" / "far east", range(3))  # a longer name than the others
     add_bursts(tmp_path / "cards" / "south", [40])
     passes.clear()
     spans = set(tmp_path.glob(".p.csv.work/novelty/*"))
@@ -310,6 +310,13 @@ def test_a_new_card_costs_only_its_own_passes_and_changes_no_result(tiny, tmp_pa
     monkeypatch.setattr(glimpses, "SPAN", 1024)
     afresh = predict(tmp_path / "cards", tiny, tmp_path / "afresh.csv", species=SPECIES)
     pd.testing.assert_frame_equal(again, afresh, atol=0.02)
+
+
+def test_a_verified_species_that_is_on_no_list_decides_its_burst(tiny, tmp_path):
+    add_bursts(tmp_path / "cards" / "north", range(2))
+    (tmp_path / "checked.csv").write_text("path,label\n20210101_000000.jpg,elk\n20210101_010000.jpg,unknown")
+    table = predict(tmp_path / "cards", tiny, tmp_path / "p.csv", species="fox", verified=tmp_path / "checked.csv")
+    assert table["species"].drop(4).tolist() == ["elk"] * 4 + ["fox"] * 3
 
 
 @given(st.integers(0, 99), st.integers(1, 80))

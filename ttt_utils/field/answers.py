@@ -11,6 +11,7 @@ from ttt_utils.data.photos import BOX, UNLISTED, kind_of
 from ttt_utils.errors import StudyError
 from ttt_utils.evaluation.protocols import PER_CAMERA, POOLED
 from ttt_utils.evaluation.streams import in_given_order, run_streams
+from ttt_utils.field.events import UNKNOWN
 from ttt_utils.field.offers import Calibration, Predictor
 from ttt_utils.field.ranking import rank_bursts
 from ttt_utils.methods.camera_aware import CameraAware
@@ -95,7 +96,8 @@ def in_words(rows: pd.DataFrame, classes: Sequence[str]) -> pd.DataFrame:
     given = rows.get("verified", pd.Series(None, rows.index, object))
     verified, table["model_prediction"] = given.notna(), table["prediction"]
     # A burst in which a person saw one species has that species in its other frames too.
-    seen = given[given.isin([name for name in classes if kind_of(name) == "animal"])].groupby(rows["sequence"])
+    species = [name for name in given.dropna().unique() if kind_of(name) == "animal" and ";" not in name]
+    seen = given[given.isin(species) & (given != UNKNOWN)].groupby(rows["sequence"])
     agreed = rows["sequence"].map(seen.first()[seen.nunique() == 1])
     table["species"] = agreed.combine_first(table["species"])
     is_animal = table["prediction"].map(kind_of) == "animal"

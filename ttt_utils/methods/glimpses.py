@@ -91,9 +91,12 @@ def _scouted(networks: Keyed, photos: Photos, seen: Photos, look: Look) -> Itera
     for span in np.unique(spans):
         some = np.flatnonzero(spans == span)
         pair = photos[some], seen[max(0, span * SPAN - BLOCK) : (span + 1) * SPAN + BLOCK]
-        # Bursts are numbered across all the cameras, so a new card anywhere would change the key.
+        # A new card anywhere would change the key: it renumbers the bursts, and may widen the cameras' names.
         bursts = np.split(pd.factorize(np.concatenate([part.sequence for part in pair]))[0], [len(some)])
-        alone = (replace(part, sequence=numbers, boxes=None) for part, numbers in zip(pair, bursts, strict=True))
+        alone = (
+            replace(part, camera=np.zeros_like(numbers), sequence=numbers, boxes=None)
+            for part, numbers in zip(pair, bursts, strict=True)
+        )
         maps, gists = _novelty(photos.cache, networks, *alone, replace(look, zoom=0.0, flips=False, fitted=True))
         yield some, maps, gists
 
@@ -112,9 +115,11 @@ def _of_part(
     boxes = fitted_boxes(maps, photos) if look.zoom else np.full((len(photos), 4), np.nan)
     cells = maps.flatten(1)
     novelty = (cells.amax(1) - cells.median(1).values).where(cells.any(1), torch.nan)
-    # A frame in which a detector found something never takes the answer of one in which it did not.
-    detected = 0 if photos.boxes is None else np.isfinite(photos.boxes[:, 0])
-    standing = stand_ins(gists, novelty, 2 * photos.sequence + detected) if skip else np.arange(len(photos))
+    bursts = photos.sequence
+    if photos.boxes is not None:  # frames that a detector boxed differently may show different subjects
+        marks = np.c_[bursts, np.nan_to_num(photos.boxes, nan=-1).round(1)]
+        _, bursts = np.unique(marks, axis=0, return_inverse=True)
+    standing = stand_ins(gists, novelty, bursts.ravel()) if skip else np.arange(len(photos))
     chosen, inherited = np.unique(standing, return_inverse=True)
     parts = []
     for some in np.split(chosen, range(PART, len(chosen), PART)):
