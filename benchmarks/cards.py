@@ -15,7 +15,7 @@ from ttt_utils.data.photos import kind_of
 from ttt_utils.data.pixels import in_threads
 
 SIZE = 2048, 1536
-SPARE = 64  # pixels, by which two uses of one photo differ
+SPARE = 64  # pixels, by which the uses of one photo differ at most
 BURST = 5
 
 
@@ -61,9 +61,9 @@ def species_of(photos: pd.DataFrame) -> list[str]:
     return sorted(name for name in set(photos["label"]) if kind_of(name) == "animal")
 
 
-def timed_predict(folder: Path, species: list[str], out: Path) -> tuple[float, float]:
+def timed_predict(folder: Path, species: list[str], out: Path, *options: str) -> tuple[float, float]:
     """The whole command's seconds, and its peak memory in GB."""
-    words = "predict", folder, "--species", ",".join(species), "--out", out
+    words = "predict", folder, "--species", ",".join(species), "--out", out, *options
     started = time.perf_counter()
     process = subprocess.Popen([sys.executable, "-m", "ttt_utils", *words], stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)

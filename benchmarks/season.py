@@ -1,13 +1,14 @@
-"""Time and peak memory of `predict --species` on a season: python benchmarks/season.py PHOTOS CAMERAS.
+"""Time and peak memory of `predict --species` on a season: python benchmarks/season.py PHOTOS.
 
-The ranch camera's winter is repeated and dealt out to the cameras in runs. Each frame comes four times in its burst, so
-that the large networks, whose cost is the same for every window, hide less. No two are cropped alike. Then a card of a
-hundred later photos is added to the first camera. 20,000 photos need 8 GB of disk.
+The ranch camera's winter is repeated as one camera, and then cut up among 200. Each frame comes eight times in its
+burst, cropped differently, so that the large networks see fewer and their fixed cost hides less. Then a card of a
+hundred later photos is added to the last camera. 20,000 photos need 8 GB of disk.
 """
 
 import math
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,10 +19,11 @@ from species_list import HERE, apart
 import ttt_utils as ttt
 
 CARD = 100
-REPEATS = 4
+CAMERAS = 200
+REPEATS = 8
 
 
-def main(count: int, cameras: int, scratch: Path) -> None:
+def main(count: int, scratch: Path) -> None:
     ranch = one_cameras_photos(HERE.parent / "data" / "ranch-camera")
     ranch = ranch.loc[ranch.index.repeat(REPEATS)].reset_index(drop=True)
     ranch["time"] = ranch.groupby("burst")["time"].transform("first") + pd.to_timedelta(
@@ -31,18 +33,21 @@ def main(count: int, cameras: int, scratch: Path) -> None:
     repeats = (
         ranch.assign(time=ranch["time"] + turn * length) for turn in range(math.ceil((count + CARD) / len(ranch)))
     )
-    photos = pd.concat(repeats).head(count + CARD).assign(camera=np.r_[np.arange(count) * cameras // count, [0] * CARD])
+    photos = pd.concat(repeats).head(count + CARD)
+    photos["camera"] = (np.arange(len(photos)) * CAMERAS // count).clip(max=CAMERAS - 1)
     folder, species = scratch / "photos", species_of(ranch)
-    card = write_cards(photos, folder)["path"].tail(CARD)
-    waiting = {path: (folder / path).rename(scratch / Path(path).name) for path in card}
+    card = [folder / path for path in write_cards(photos, folder)["path"].tail(CARD)]
     apart(ttt.zero_shot, species)
-    seconds, gigabytes = timed_predict(folder, species, scratch / "out.csv")
-    for path, file in waiting.items():
-        file.rename(folder / path)
-    added, _ = timed_predict(folder, species, scratch / "out.csv")
-    print(f"{count:,} photos, {cameras} cameras: {seconds:.0f} s, {gigabytes:.2f} GB; another card: {added:.0f} s")
+    for cameras, depth in ((1, "0"), (CAMERAS, "1")):
+        predict = partial(timed_predict, folder, species, scratch / f"{cameras}.csv", "--camera-depth", depth)
+        waiting = [file.rename(scratch / file.name) for file in card]
+        seconds, gigabytes = predict()
+        for file, place in zip(waiting, card, strict=True):
+            file.rename(place)
+        print(f"{count:,} photos, {cameras} cameras: {seconds:.0f} s, {gigabytes:.2f} GB", end="; ", flush=True)
+        print(f"with another card: {predict()[0]:.0f} s", flush=True)
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        main(int(sys.argv[1]), int(sys.argv[2]), Path(scratch))
+        main(int(sys.argv[1]), Path(scratch))

@@ -7,7 +7,7 @@ from torch.nn import functional as F
 
 LONGEST = 32  # frames: a longer burst is taken in pieces
 NOVELTY_WEIGHT = 2.0  # of a difference in novelty, beside the cosine distance
-ALIKE = 0.15  # at this distance or less, one frame can stand for another
+ALIKE = 0.1  # at this distance or less, one frame can stand for another
 
 
 def stand_ins(gists: Tensor, novelty: Tensor, bursts: np.ndarray) -> np.ndarray:
