@@ -47,9 +47,11 @@ def running(home, **cells):
         nbformat.write(notebook, home / f"{name}.ipynb")
     words = [sys.executable, "-m", "ttt_utils", "run", "--profile", "two.yaml", "--out", "out"]
     environment = os.environ | {"OMP_NUM_THREADS": "2", "MKL_NUM_THREADS": "2"}
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job would pass on "ignore"
     command = subprocess.Popen(
         words, cwd=home, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     )
+    signal.signal(signal.SIGINT, before)
     try:
         yield command
     finally:

@@ -189,6 +189,7 @@ def spot_check() -> pd.DataFrame:
 
 def speed() -> pd.DataFrame:
     table = pd.read_csv(HERE.parents[1] / "benchmarks" / "results.csv")
+    table = table[~table["task"].str.startswith("adapt")]  # their peer is another library
     figures = table[["ours_per_s", "peer_per_s", "ratio"]].map("{:,.1f}".format)
     return pd.concat([table["task"], figures.set_axis(["ours", "stock", "ratio"], axis="columns")], axis="columns")
 
