@@ -137,7 +137,7 @@ def _glimpsed(networks: Keyed, pixels: Keyed, maps: Tensor, boxes: np.ndarray, f
     def read(rows: np.ndarray) -> tuple[Tensor, Tensor]:
         windows, corners = cut_windows(photos[rows], boxes[rows])
         windows = _stretched(windows)
-        stages = encode(describer, F.interpolate(windows, describer.spec.size, mode="bilinear", antialias=True), flips)
+        stages = encode(describer, F.interpolate(windows, describer.spec.size, mode="bilinear"), flips)
         deepest = stages.maps[-1].float().cpu()
         weights = focus(in_windows(maps[rows, None], corners, deepest.shape[2:])[:, 0])
         parts = stages.output.float().cpu(), (deepest * weights[:, None]).sum((2, 3))
