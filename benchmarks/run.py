@@ -40,9 +40,11 @@ def both_sides(task: str, home: Path, workers: int) -> dict[str, dict[str, float
 
 
 def best_workers(task: str, home: Path) -> int:
-    if task == "inference" and not ON_GPU:
-        return 0  # its loaders are too short to get any
     cores = os.cpu_count() or 1
+    if ON_GPU:
+        return cores  # which have nothing else to do
+    if task == "inference":
+        return 0  # its loaders are too short to get any
     return min({0, cores // 2, cores}, key=lambda workers: measure("stock.py", task, home, workers)["seconds"])
 
 

@@ -12,10 +12,11 @@ from PIL import Image
 from safetensors.torch import save_file
 from torch.nn import functional as F
 from torch.optim.swa_utils import update_bn
-from work import BATCH, COMPARISON, MORE, ON_GPU, SIZE, timed
+from work import BATCH, COMPARISON, ON_GPU, SIZE, timed
 
 from ttt_utils.data.dataset import Dataset, decoded
 from ttt_utils.data.loading import load_dataset
+from ttt_utils.data.pixels import in_threads
 from ttt_utils.data.simulator import Simulation, simulate
 from ttt_utils.device import device, precision, seeded
 from ttt_utils.models.checkpoint import Checkpoint, save_checkpoint
@@ -23,10 +24,11 @@ from ttt_utils.models.model import Architecture, build_encoder, build_model
 from ttt_utils.models.training import pretrained, probed
 
 
-def enlarged(photo: Image.Image, rng: np.random.Generator) -> Image.Image:
-    """448 pixels high, with grain that makes its file about as large as iWildCam's, 60 kB."""
-    grainy = np.asarray(photo.resize((597, 448))) + rng.normal(0, 7, (448, 597, 1))
-    return Image.fromarray(grainy.clip(0, 255).astype(np.uint8))
+def enlarge(file: Path) -> None:
+    """To 448 pixels high, with grain that makes it about as large as one of iWildCam's files, 60 kB."""
+    grain = np.random.default_rng(list(file.name.encode())).normal(0, 7, (448, 597, 1))
+    grainy = np.asarray(Image.open(file).resize((597, 448))) + grain
+    Image.fromarray(grainy.clip(0, 255).astype(np.uint8)).save(file, quality=84)
 
 
 def _as_both_sides_read(data: Dataset, home: Path) -> Dataset:
@@ -40,10 +42,8 @@ def _as_both_sides_read(data: Dataset, home: Path) -> Dataset:
 
 def lay_out(home: Path) -> float:
     """Simulated photos, and ImageNet's networks for both sides. Returns the photos a second of building our cache."""
-    shutil.copytree(simulate(home, Simulation(12, 2, 4, 40 * MORE, appearance_shift=0.3)), home / "data")
-    rng = np.random.default_rng(0)
-    for file in sorted((home / "data" / "train").iterdir()):
-        enlarged(Image.open(file), rng).save(file, quality=84)
+    shutil.copytree(simulate(home, Simulation(12, 2, 4, 160 if ON_GPU else 40, appearance_shift=0.3)), home / "data")
+    in_threads(enlarge, (home / "data" / "train").iterdir())
     seconds, data = timed(lambda: load_dataset(home / "data", SIZE, home / "cache"))
     backbone = pretrained(data, Architecture("resnet50.tv_in1k", pretrained=True), 0).load()
     # ImageNet's statistics are so far from a cartoon's that every method which replaces them would fail.
