@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
-from ttt_utils.display.text import percent, spread, with_interval
+from ttt_utils.display.text import percent, points, spread, with_interval
 from ttt_utils.evaluation.evaluate import Tuning
 from ttt_utils.evaluation.statistics import Runs, as_list, difference
 
@@ -22,6 +23,19 @@ def comparison(pairs: Mapping[str, tuple[Runs, Runs]], heading: str = "method") 
         row["macro-F1 verdict"] = "" if runs is baselines else gain.verdict
         rows.append(row)
     return pd.DataFrame(rows)
+
+
+def claims(recorded: Mapping[str, Mapping[str, Any]]) -> pd.DataFrame:
+    """From a record's `claims`, in points."""
+    return pd.DataFrame(
+        {
+            "claim": statement,
+            "published": "" if claim["published"] is None else points(claim["published"]),
+            "ours": with_interval(claim["effect"]) if claim["effect"] else "",
+            "verdict": claim["verdict"],
+        }
+        for statement, claim in recorded.items()
+    )
 
 
 def tuning_choices(tunings: Iterable[Tuning]) -> pd.DataFrame:

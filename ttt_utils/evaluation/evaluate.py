@@ -73,6 +73,17 @@ class Evaluation:
         return replace(self, predictions=stopped, labels_used=self.labels_used + len(stopped))
 
 
+def joined(runs: Sequence[Evaluation]) -> Evaluation:
+    """Runs on different photos, such as the folds of a cross-validation, as one. It names the first one's settings."""
+    return replace(
+        runs[0],
+        predictions=pd.concat(run.predictions for run in runs).sort_index(kind="stable"),
+        trace=pd.concat((run.trace for run in runs), ignore_index=True),
+        seconds=sum(run.seconds for run in runs),
+        updates=float(np.mean([run.updates for run in runs])),
+    )
+
+
 def evaluate(
     data: Dataset,
     model: Model | Checkpoint,

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from statistics import mean
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,7 @@ from ttt_utils.metrics import scores_without
 
 SMALLEST_EFFECT = 0.02  # that would matter
 RELIABILITY_BINS = 10
+Expected = Literal["gain", "loss", "no gain", "no loss"]
 Runs = Evaluation | Sequence[Evaluation]  # several are seeds, or shifts, of the same photos
 
 
@@ -27,15 +28,26 @@ class Interval(NamedTuple):
     def __neg__(self) -> "Interval":
         return Interval(-self.value, -self.high, -self.low)
 
-    def judge(self, smallest: float = SMALLEST_EFFECT) -> str:
-        """The one rule, for the claim that this difference is positive. Every verdict is read from it."""
-        return "supported" if self.low > 0 else "refuted" if self.high < smallest else "too little data"
-
     @property
     def verdict(self) -> str:
         if np.isnan(self.value):
             return "diverged"
-        return "helps" if self.judge() == "supported" else "harms" if (-self).judge() == "supported" else "unclear"
+        return "helps" if judge(self) == "supported" else "harms" if judge(self, "loss") == "supported" else "unclear"
+
+
+def judge(effect: Interval | None, expected: Expected = "gain", published: float | None = None) -> str:
+    """The one rule for every claim. In `effect` and in its `published` size, plus means better."""
+    if effect is None:
+        return "not run"
+    claimed = -effect if expected.endswith("loss") else effect
+    is_there = claimed.low > 0
+    if expected.startswith("no"):
+        return "refuted" if is_there else "supported" if claimed.high < SMALLEST_EFFECT else "too little data"
+    if not is_there:
+        return "refuted" if claimed.high < min(SMALLEST_EFFECT, abs(published or 1)) else "too little data"
+    if published is None:
+        return "supported"
+    return "same size" if effect.low <= published <= effect.high else "same direction"
 
 
 def as_list(runs: Runs) -> list[Evaluation]:

@@ -18,7 +18,7 @@ import pandas as pd
 from ttt_utils.data.dataset import Dataset
 from ttt_utils.device import hardware
 from ttt_utils.evaluation.evaluate import Evaluation, Tuning
-from ttt_utils.evaluation.statistics import Runs, as_list, compare, difference
+from ttt_utils.evaluation.statistics import Expected, Interval, Runs, as_list, compare, difference, judge
 from ttt_utils.evaluation.streams import prepare
 from ttt_utils.field.offers import Predictor, code_of, fit_calibration
 from ttt_utils.files import FORMAT_VERSION, atomic, write_json
@@ -41,6 +41,7 @@ class Record:
         self.settings = settings
         self.dataset = dataset
         self.offers: dict[str, dict[str, Any]] = {}
+        self.claims: dict[str, dict[str, Any]] = {}
         self._entries: list[tuple[list[Evaluation], str, dict[str, Any]]] = []  # runs, variant, comparison
         self._files: dict[str, Callable[[Path], object]] = {}  # by their path in the run, how to write them
         self._parts: dict[str, Any] = {"notes": {}, "models": {}, "tuned": {}, "tracking": [], "comparisons": []}
@@ -63,6 +64,14 @@ class Record:
     def note(self, **values: Any) -> None:
         """Numbers that are not scores of a method."""
         self._parts["notes"] |= _plain(values)
+
+    def claim(
+        self, statement: str, effect: Interval | None, expected: Expected = "gain", published: float | None = None
+    ) -> None:
+        """With its verdict, for `tables.claims` and the paper. An experiment that was not run has no `effect`."""
+        verdict = judge(effect, expected, published)
+        self.claims[statement] = {"expected": expected, "published": published, "effect": effect, "verdict": verdict}
+        self.note(claims=self.claims)
 
     def model(self, checkpoint: Checkpoint) -> Checkpoint:
         details = checkpoint.details
