@@ -12,7 +12,7 @@ from ttt_utils.data.photos import even_batches
 from ttt_utils.errors import StudyError
 from ttt_utils.evaluation.evaluate import evaluate, tune
 from ttt_utils.evaluation.protocols import CONTINUAL, PER_CAMERA, POOLED, Protocol
-from ttt_utils.evaluation.statistics import Interval, calibration_error, difference
+from ttt_utils.evaluation.statistics import Interval, calibration_error, difference, judge
 from ttt_utils.fingerprint import fingerprint
 from ttt_utils.methods import METHODS, Method, Source
 from ttt_utils.metrics import scores
@@ -175,7 +175,7 @@ def test_calibration_error():
 )
 def test_the_one_rule_for_verdicts(ends, judged, verdict):
     interval = Interval(0, *ends)
-    assert interval.judge() == judged and interval.verdict == verdict
+    assert judge(interval) == judged and interval.verdict == verdict
 
 
 def test_two_settings_of_one_method_are_both_recorded(dataset, models, tmp_path):

@@ -63,7 +63,7 @@ class Control(Section):
     moons_steps: Count = 50_000
 
 
-EXPERIMENTS = ("ladder", "weak-source", "pretext", "domains", "species", "shift-map")
+EXPERIMENTS = ("ladder", "weak-source", "pretext", "domains", "species", "small-animal", "label-shift", "shift-map")
 
 
 class Explain(Section):
@@ -71,7 +71,8 @@ class Explain(Section):
 
     experiments: Listed[Literal[EXPERIMENTS]] = list(EXPERIMENTS)  # type: ignore[valid-type]
     draws: Count = 3  # of the adaptation sets for each number of cameras
-    stream_photos: Annotated[int, Field(ge=2)] = 48  # in each balanced or skewed stream
+    stream_photos: Annotated[int, Field(ge=2)] = 48  # the most that a group adapts on, or a camera is padded with
+    stronger: dict[str, Any] | None = None  # the parameters of a run with a stronger source model
     map_levels: Annotated[int, Field(ge=2)] = 3  # of each kind of simulated shift
 
 
@@ -118,7 +119,7 @@ class Tracking(Section):
     training: dict[TrackerName, dict[str, Any]] = {}
     released: dict[TrackerName, FilePath] = {}  # the authors' checkpoints, instead of training
     shifts: Names = ["gaussian_noise", "motion_blur", "snow", "fog"]
-    severity: Severity = 3
+    severity: Severity | None = 3  # None: chosen for each corruption on the tune videos
     momenta: Listed[Share] = [0.25, 0.5, 0.75, 1]  # 0 is always tried
     # The learning rates to try. An empty list leaves the method out.
     rates: dict[Literal["tent", "ttt"], Listed[Amount]] = {}
@@ -170,6 +171,7 @@ class Settings(Section):
     camera_depth: Whole | None = None
     domains: Domains = Domains()
     seeds: Count = 1
+    folds: Whole = 0  # of notebooks 04 to 06, over all the cameras; 0 scores the test split, once per seed
     show_photos: bool = True
     state_cost: bool = True
 
