@@ -178,6 +178,24 @@ def test_the_one_rule_for_verdicts(ends, judged, verdict):
     assert judge(interval) == judged and interval.verdict == verdict
 
 
+@pytest.mark.parametrize(
+    ("effect", "expected", "published", "verdict"),
+    [
+        (None, "gain", 0.1, "not run"),
+        (Interval(0.071, 0.019, 0.105), "gain", 0.186, "same direction"),
+        (Interval(0.071, 0.019, 0.105), "gain", 0.1, "same size"),
+        (Interval(-0.05, -0.08, -0.02), "loss", -0.033, "same size"),
+        (Interval(-0.05, -0.08, -0.02), "gain", 0.01, "refuted"),
+        (Interval(0, -0.01, 0.01), "gain", 0.008, "too little data"),
+        (Interval(0, -0.01, 0.01), "no loss", None, "supported"),
+        (Interval(-0.024, -0.06, 0.008), "no loss", None, "too little data"),
+        (Interval(0.01, 0.005, 0.015), "no gain", None, "refuted"),
+    ],
+)
+def test_a_claim_gets_one_verdict(effect, expected, published, verdict):
+    assert judge(effect, expected, published) == verdict
+
+
 def test_two_settings_of_one_method_are_both_recorded(dataset, models, tmp_path):
     record = Record("mine", load_settings("demo", {"out": tmp_path}), dataset)
     source = evaluate(dataset, models["simclr"], Source())

@@ -27,7 +27,7 @@ def study(dataset):
 
 @pytest.fixture
 def failure_analysis(definitions, study):
-    return definitions("06", also=("dataset", "settings", "test", "hypotheses"), study=study)
+    return definitions("06", also=("dataset", "settings"), study=study)
 
 
 @pytest.fixture
@@ -44,6 +44,7 @@ def test_counted_memory_matches_a_real_run(stem, definitions):
 @pytest.mark.parametrize(
     ("ends", "verdict"),
     [
+        ([], "not run"),
         ([(0.01, 0.05)], "supported"),
         ([(-0.05, 0.01)], "refuted"),
         ([(-0.01, 0.03)], "too little data"),
@@ -52,9 +53,9 @@ def test_counted_memory_matches_a_real_run(stem, definitions):
         ([(-0.05, 0.01), (-0.01, 0.03)], "too little data"),
     ],
 )
-def test_a_hypothesis_is_judged_by_its_best_remedy(ends, verdict, failure_analysis):
-    failure_analysis.conclude("tried", "a gain", *(Interval(0, *pair) for pair in ends))
-    assert failure_analysis.hypotheses["tried"]["verdict"] == verdict
+def test_a_hypothesis_is_judged_by_its_best_remedy(ends, verdict, failure_analysis, study):
+    failure_analysis.conclude("tried", *(Interval(0, *pair) for pair in ends))
+    assert study.record.claims["tried"]["verdict"] == verdict
 
 
 def test_spread_counts_a_cameras_effective_classes(failure_analysis):
@@ -82,19 +83,55 @@ def test_groups_adapt_on_equally_many_photos_and_score_them_all(cameras, dataset
         assert np.isin(stream.seen, stream.scored).all()
 
 
-def test_built_streams_have_the_mix_they_claim(dataset, failure_analysis):
-    cameras = [rows for _, rows in dataset.split("test").groupby("camera")]
-    built = [failure_analysis.built_streams(kind) for kind in ("balanced", "skewed")]
-    for camera, even, skewed in zip(cameras, *built, strict=True):
-        assert set(even.catalog["label"].value_counts()) == {3} and skewed.catalog["camera"].nunique() > 1
-        mixes = [rows["label"].value_counts(normalize=True) for rows in (camera, skewed.catalog)]
-        assert mixes[0].sub(mixes[1], fill_value=0).abs().max() < 1 / 21
+def test_padding_keeps_or_corrects_a_cameras_mix(dataset, failure_analysis):
+    camera = dataset.split("test").query("label == 1").head(7)
+    own, corrected = (failure_analysis.padded(dataset, camera, mix).split("test") for mix in ("own mix", "corrected"))
+    for stream in (own, corrected):
+        assert len(stream) == 28 and stream.index.difference(dataset.split("train").index).equals(camera.index)
+    assert set(own["label"]) == {1}
+    mixes = [rows["label"].value_counts(normalize=True) for rows in (dataset.split("train"), corrected)]
+    assert mixes[0].sub(mixes[1], fill_value=0).abs().max() < 0.1
 
 
-def test_fewer_labels_touch_only_the_training_split(dataset, failure_analysis):
-    fewer = failure_analysis.with_fewer_labels(0.1).dataset
-    assert len(fewer.source().train) == round(0.1 * len(dataset.split("train")))
-    assert fewer.split("test").equals(dataset.split("test"))
+def test_a_crop_shows_the_box_and_a_photo_without_one_stays_whole(dataset, failure_analysis):
+    boxes = pd.DataFrame(np.nan, dataset.catalog.index, range(4))
+    boxes.loc[0] = 0, 0, 0.5 / 1.15, 0.5 / 1.15
+    crops, whole = (pixels.array[:2].astype(int) for pixels in (failure_analysis.cropped(boxes), dataset.pixels))
+    assert np.abs(crops[1] - whole[1]).mean() < 3
+    assert np.abs(crops[0, ::2, ::2] - whole[0, :24, :32]).mean() < 5 < np.abs(crops[0] - whole[0]).mean()
+
+
+def test_fewer_labels_touch_only_the_training_split_and_keep_the_steps(dataset, study, failure_analysis):
+    fewer = failure_analysis.with_fewer_labels(study, 0.1)
+    assert len(fewer.dataset.source().train) == round(0.1 * len(dataset.split("train")))
+    assert fewer.dataset.split("test").equals(dataset.split("test"))
+    assert fewer.settings.epochs == 10 * study.settings.epochs
+
+
+@pytest.mark.parametrize("count", [3, 5, 18])
+def test_every_camera_is_tested_once_and_never_beside_its_own_photos(count, dataset):
+    folds = dataset.folds(count)
+    for split in ("val", "test"):
+        assert sorted(photo for fold in folds for photo in fold.split(split).index) == list(dataset.catalog.index)
+    for fold in folds:
+        assert fold.catalog.groupby("camera")["split"].nunique().max() == 1 and len(fold.source().train)
+
+
+@pytest.mark.parametrize("count", [1, 2, 19])
+def test_a_number_of_folds_that_cannot_work_is_refused(count, dataset):
+    with pytest.raises(StudyError, match="from 3 to the 18 cameras"):
+        dataset.folds(count)
+
+
+def test_each_fold_has_its_own_seed_model_and_tuning(dataset):
+    study = Study(load_settings("demo", {"folds": 3, "frozen": True, "seeds": 2}), dataset)
+    (run,), (baseline,) = study.tested("lame", PER_CAMERA)
+    assert run.predictions.index.equals(dataset.catalog.index) and run.split == baseline.split == "folds"
+    for seed, fold in enumerate(study.folds):
+        tested = fold.dataset.split("test")
+        assert fold.model().seed == seed and not set(tested["camera"]) & set(fold.model().details["trained_on"])
+        alone = evaluate(fold.dataset, fold.model(), fold.tuned("lame", PER_CAMERA).best, PER_CAMERA)
+        assert run.on(tested).predictions.equals(alone.predictions)
 
 
 def test_no_fold_trains_on_what_it_scores_or_holds_a_test_camera(dataset, camera_aware):

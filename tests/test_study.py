@@ -147,8 +147,8 @@ def test_the_notebooks_record_what_they_should(out):
     assert notes(out, "06")["effects"]["source"]["corrupted"] == 0 and notes(out, "06")["diverged"] == ["shot-partial"]
     ladder = notes(out, "04")["ladder"]
     assert len(ladder) == 8 and ladder["the report's recipe"]["source"] < ladder["views that crop"]["source"]
-    assert len(notes(out, "06")["hypotheses"]) == 4
-    assert min(cell["gain"] for cell in notes(out, "06")["shift_map"] if cell["looks"] == 1) > 0
+    assert [claim["verdict"] == "not run" for claim in notes(out, "06")["claims"].values()] == [False] * 6 + [True] * 2
+    assert min(cell["gain"] for cell in notes(out, "06")["shift_map"] if cell["appearance"] == 1) > 0
     aware = notes(out, "07")
     assert aware["by_limit"]["test"]["all"] == list(aware["gains"]["test"].values())
     assert aware["gains"]["held-out"]["high"] >= 0

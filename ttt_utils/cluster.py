@@ -50,9 +50,9 @@ def each(function: Callable[[T], R], items: Iterable[T], what: str) -> list[R]:
 def slots() -> int:
     """How many tasks run at once. Each takes a GPU or, since a CPU's sums depend on them, this process's threads."""
     if os.environ[ADDRESS] == "local":
-        resources = {"GPU": torch.cuda.device_count(), "CPU": max(loky.cpu_count(), torch.get_num_threads())}
-    else:
-        resources = _ray().cluster_resources()
+        # A small network leaves a GPU waiting for Python, so tasks share the cards if they have cores of their own.
+        return max(1, torch.cuda.device_count(), loky.cpu_count() // torch.get_num_threads())
+    resources = _ray().cluster_resources()
     return int(
         resources.get("GPU", 0) if device().type == "cuda" else resources.get("CPU", 0) // torch.get_num_threads()
     )
@@ -94,9 +94,10 @@ def _ray() -> Any:
 def _idle_workers() -> queue.SimpleQueue[tuple[str, Any]]:
     """Processes, and not Ray: starting a Ray cluster asks cloud metadata hosts where it runs."""
     workers: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
-    cards = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
+    every_card = ",".join(map(str, range(torch.cuda.device_count())))
+    cards = os.environ.get("CUDA_VISIBLE_DEVICES", every_card).split(",")
     for slot in range(slots()):
-        workers.put((cards[slot] if any(cards) and slot < len(cards) else str(slot), None))
+        workers.put((cards[slot % len(cards)], None))
     return workers
 
 

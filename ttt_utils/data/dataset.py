@@ -74,6 +74,15 @@ class Dataset:
         """Only these catalog rows, to evaluate on; methods still prepare on the whole source."""
         return replace(self, catalog=rows, unshifted=self.unshifted or self)
 
+    def folds(self, count: int) -> list["Dataset"]:
+        """Each camera is tested in one, validates in the one before it, and trains in the others."""
+        sizes = self.catalog["camera"].value_counts(sort=False)
+        if not 3 <= count <= len(sizes):
+            raise StudyError(f"Folds must number from 3 to the {len(sizes)} {self.about.group}s. Change `folds`.")
+        fold = self.catalog["camera"].map(sizes.rank(method="first")) % count
+        splits = (np.select([fold == n, fold == (n + 1) % count], ["test", "val"], "train") for n in range(count))
+        return [replace(self, catalog=self.catalog.assign(split=split)) for split in splits]
+
     def photos(self, rows: pd.DataFrame) -> Photos:
         return Photos(
             self.pixels,

@@ -3,7 +3,8 @@
 Deviations: the last iterate is reported and the learning rate is constant, where the authors' code stops and
 decays on test error; the queue is read before it is written, so the current batch counts once; both feature spaces
 share one forward pass; with fewer than three queues' worth of source photos, the queue shrinks to a third
-of them. A model with no projection head gets one, fitted on the frozen features of source photos.
+of them. A model with no projection head gets one, fitted on the frozen features of source photos. The source's moments
+come from the training views' crops, and the target's from whole photos; `source_crops` turns that off.
 
 As in their code, a stream shorter than the queue fills it with repeats, and until it is full one batch is held
 to a noise level measured on a whole queue. So alignment pulls harder on a small camera than on a pooled stream.
@@ -49,6 +50,7 @@ class TTTPlusPlus(Method):
     align: bool = True
     views: Policy | Literal[""] = ""  # by default, the policy that the model was trained with
     spare_bursts: bool = False  # photos of one burst are not pushed apart
+    source_crops: bool = True  # the source's moments come from crops, and the target's from whole photos
 
     @torch.no_grad()
     def prepare(self, model: Model, source: SourceData) -> dict[str, Tensor]:
@@ -57,7 +59,7 @@ class TTTPlusPlus(Method):
         size = min(max(self.queue, self.batch_size), len(photos) // 3)
         if size < 2:
             raise StudyError("TTT++ needs six training photos or more to summarise the source. Add photos.")
-        views = usual_views(model).geometry()
+        views = usual_views(model).geometry() if self.source_crops else POLICIES["none"]
         shuffled = photos[torch.randperm(len(photos)).numpy()]
         prepared = {} if model.spec.head == "projection" else fit_head(model, shuffled[:HEAD_PHOTOS])
         batches = progress(list(shuffled.batches(frozen_batch_size(photos.size))), self.name)

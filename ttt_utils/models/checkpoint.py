@@ -88,7 +88,7 @@ class Checkpoint:
         return model
 
 
-@lru_cache(2)
+@lru_cache(6)  # a model for each fold
 def _loaded(checkpoint: Checkpoint, _content: str) -> Any:
     with torch.device("meta"):  # skips drawing initial weights that would be overwritten
         model = build_model(checkpoint.spec)

@@ -1,8 +1,9 @@
 """A notebook's handle on its run: its parameters, the cached calls that notebooks share, and its record."""
 
 import difflib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from ttt_utils.device import tune_process
 from ttt_utils.display import show
 from ttt_utils.display.text import escape, listed
 from ttt_utils.errors import StudyError, unknown
-from ttt_utils.evaluation.evaluate import Evaluation, Tuning, evaluate, tune
+from ttt_utils.evaluation.evaluate import Evaluation, Tuning, evaluate, joined, tune
 from ttt_utils.evaluation.protocols import PROTOCOLS, Protocol
 from ttt_utils.methods.base import Method, Source
 from ttt_utils.methods.camera_aware import LINEAR_PROBE
@@ -28,15 +29,18 @@ from ttt_utils.study.settings import PARAMETERS, Settings, load_settings
 from ttt_utils.study.sources import open_dataset
 
 _DECIDE_THE_PHOTOS = {"dataset", "data", "domains", "simulation", "height", "width"}
+Pair = tuple[list[Evaluation], list[Evaluation]]  # a method's runs and their baselines, one for each seed
 
 
 class Study:
-    def __init__(self, settings: Settings, dataset: Dataset | None = None, notebook: str = "") -> None:
+    def __init__(self, settings: Settings, dataset: Dataset | None = None, notebook: str = "", seed: int = 0) -> None:
         self.settings = settings
+        self.first_seed = seed
         self.dataset = dataset or open_dataset(settings)
         self.record = Record(notebook, settings, self.dataset)
         self.parameters: dict[str, Any] = {}
         self._models: dict[tuple[str, int], Checkpoint] = {}
+        self._tunings: dict[tuple[str, Protocol], Tuning] = {}
 
     @classmethod
     def open(cls, notebook: str, namespace: dict[str, Any]) -> "Study":
@@ -55,7 +59,29 @@ class Study:
 
     @property
     def seeds(self) -> range:
-        return range(self.settings.seeds)
+        return range(self.first_seed, self.first_seed + self.settings.seeds)
+
+    @cached_property
+    def folds(self) -> list["Study"]:
+        """Each with its own cameras, seed, models and tuning. Without cross-validation, just this study."""
+        if not self.settings.folds:
+            return [self]
+        settings = self.settings.varied({"seeds": 1, "folds": 0})
+        return [Study(settings, data, seed=seed) for seed, data in enumerate(self.dataset.folds(self.settings.folds))]
+
+    def over_folds(self, trial: Callable[["Study"], Pair]) -> Pair:
+        """`trial` of each fold, joined: every photo is scored once, by a model that never saw its camera."""
+        if not self.settings.folds:
+            return trial(self)
+        sides = zip(*each(trial, self.folds, "Folds"), strict=True)
+        runs, baselines = (replace(joined([run for (run,) in side]), split="folds") for side in sides)
+        return [runs], [baselines]
+
+    def tested(self, name: str, protocol: Protocol, watch: int = 0, **changes: Any) -> Pair:
+        """Over the folds, with the settings that each one's validation cameras chose, and then `changes`."""
+        return self.over_folds(
+            lambda fold: fold.paired(replace(fold.tuned(name, protocol).best, **changes), protocol, watch)
+        )
 
     @property
     def protocols(self) -> list[Protocol]:
@@ -67,10 +93,11 @@ class Study:
         same_photos = settings.model_dump(include=_DECIDE_THE_PHOTOS) == self.settings.model_dump(
             include=_DECIDE_THE_PHOTOS
         )
-        return Study(settings, dataset or (self.dataset if same_photos else None))
+        return Study(settings, dataset or (self.dataset if same_photos else None), seed=self.first_seed)
 
-    def model(self, task: str = "simclr", seed: int = 0) -> Checkpoint:
+    def model(self, task: str = "simclr", seed: int | None = None) -> Checkpoint:
         """The calls of notebook 03, repeated: they train only what the cache lacks."""
+        seed = self.first_seed if seed is None else seed
         if (task, seed) not in self._models:
             self._models[task, seed] = self.record.model(self._made(task, seed))
         return self._models[task, seed]
@@ -100,8 +127,13 @@ class Study:
 
     def tuned(self, name: str, protocol: Protocol, data: Sequence[Dataset] | None = None) -> Tuning:
         """Tuned once, with the first seed, on the validation split."""
-        method, grid = self.settings.method(name), self.settings.grid(name)
-        return self.record.tuning(tune(data or self.dataset, self.model(method.needs), method, protocol, grid))
+        if data or (name, protocol) not in self._tunings:
+            method = self.settings.method(name)
+            tuning = tune(data or self.dataset, self.model(method.needs), method, protocol, self.settings.grid(name))
+            if data:
+                return self.record.tuning(tuning)
+            self._tunings[name, protocol] = self.record.tuning(tuning)
+        return self._tunings[name, protocol]
 
     def runs(self, method: Method, protocol: Protocol, data: Dataset | None = None, watch: int = 0) -> list[Evaluation]:
         """On the test split, once per seed."""
@@ -120,6 +152,9 @@ class Study:
             evaluate(data or self.dataset, self.model(method.needs, seed), plain, protocol, seed=seed)
             for seed in self.seeds
         ]
+
+    def paired(self, method: Method, protocol: Protocol, watch: int = 0) -> Pair:
+        return self.runs(method, protocol, watch=watch), self.baselines(method, protocol)
 
     def finish(self, summary: str, *details: object, of_photos: bool = True) -> None:
         """Store the record and show the finding. The report opens with `summary`; empty `details` are left out."""

@@ -63,7 +63,17 @@ class Control(Section):
     moons_steps: Count = 50_000
 
 
-EXPERIMENTS = ("ladder", "weak-source", "pretext", "domains", "species", "small-animal", "label-shift", "shift-map")
+EXPERIMENTS = (
+    "ladder",
+    "like-views",
+    "weak-source",
+    "pretext",
+    "domains",
+    "species",
+    "small-animal",
+    "label-shift",
+    "shift-map",
+)
 
 
 class Explain(Section):

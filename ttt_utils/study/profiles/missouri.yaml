@@ -7,3 +7,4 @@ width: 224
 epochs: 1  # nothing is trained
 methods: [source, camera-aware]
 protocols: [pooled]
+naming: {test: true}
