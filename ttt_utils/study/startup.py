@@ -1,5 +1,6 @@
 """Loading the large libraries, in the command line and in its kernels."""
 
+import atexit
 import gc
 import sys
 from collections.abc import Iterator
@@ -11,7 +12,7 @@ LEAST_ADDRESS_SPACE = 4.8e9  # bytes; under a lower `ulimit -v`, PyTorch's CUDA 
 
 @contextmanager
 def importing() -> Iterator[None]:
-    """Modules last as long as the process, so the collector need not search them: not now, later or at the exit."""
+    """Modules last as long as the process, so the collector need not search them, now or later."""
     if sys.platform == "linux" and find_spec("nvidia"):
         import resource
 
@@ -23,3 +24,4 @@ def importing() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
+        atexit.register(gc.unfreeze)  # or Triton reports its objects as leaked
