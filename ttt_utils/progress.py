@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
@@ -11,6 +12,10 @@ T = TypeVar("T")
 
 # The runner sets this in its kernels, whose outputs nobody sees, and forwards their text instead.
 SECONDS_BETWEEN_TEXT_UPDATES = "TTT_PROGRESS_SECONDS"
+
+
+class _Bar(tqdm):
+    _lock = threading.RLock()  # tqdm's own is shared between processes, and a stopped kernel would leak it
 
 
 def refresh_seconds() -> float:
@@ -26,9 +31,9 @@ def progress_bar(what: str, total: int | None, items: Iterable[Any] | None = Non
     """Without `items`, its `update` moves it."""
     forwarded = os.environ.get(SECONDS_BETWEEN_TEXT_UPDATES)
     if forwarded is None and "ipykernel" in sys.modules:
-        return tqdm(items, what, total, leave=False, delay=2, mininterval=0.5, position=0, file=_CellLine())
+        return _Bar(items, what, total, leave=False, delay=2, mininterval=0.5, position=0, file=_CellLine())
     seconds = float(forwarded or refresh_seconds())
-    return tqdm(items, what, total, leave=False, delay=max(2, seconds), mininterval=seconds, position=0)
+    return _Bar(items, what, total, leave=False, delay=max(2, seconds), mininterval=seconds, position=0)
 
 
 class _CellLine:

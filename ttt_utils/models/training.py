@@ -228,7 +228,7 @@ def _probe(source: SourceData, backbone: Checkpoint, penalties: Sequence[float],
     spread = train.std(0) + 1e-6
 
     def fitted(penalty: float) -> tuple[float, LogisticRegression, dict[str, float]]:
-        fit = LogisticRegression(C=1 / penalty, class_weight="balanced", max_iter=1000)
+        fit = LogisticRegression(alpha=penalty, class_weight="balanced", max_iter=1000)
         fit.fit((train - centre) / spread, source.train.labels)
         return penalty, fit, _on_val(source, fit.predict((val - centre) / spread))
 
