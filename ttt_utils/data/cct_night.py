@@ -1,7 +1,6 @@
 """The study's sample of Caltech Camera Traps night photos, built from two commits of a public repository."""
 
 import hashlib
-import io
 from pathlib import Path
 
 import numpy as np
@@ -46,7 +45,7 @@ def install_cct_night(target: Path, source: Path | None = None) -> None:
             {
                 "path": [_copy_photo(row, partial) for row in rows.to_dict("records")],
                 "camera": rows["location"],
-                "sequence": pd.factorize(rows["seq_id"])[0],
+                "sequence": rows["seq_id"],
                 "time": pd.to_datetime(rows["timestamp"]),
                 "label": labels,
             }
@@ -81,7 +80,7 @@ def _copy_photo(row: dict, root: Path) -> str:
         )
     if row["commit"] == LETTERBOXED:
         path = f"train/{row['image_id']}.png"  # lossless, so that cutting adds no second compression
-        Image.open(io.BytesIO(content)).crop((0, 30, 224, 194)).save(root / path)
+        Image.open(row["file"]).crop((0, 30, 224, 194)).save(root / path)
     else:
         path = f"train/{row['image_id']}.jpg"
         (root / path).write_bytes(content)

@@ -89,9 +89,11 @@ def read(folder: Path) -> tuple[Path, pd.DataFrame, tuple[str, ...], About]:
 
 
 def write_tables(root: Path, catalog: pd.DataFrame, classes: tuple[str, ...], about: About) -> None:
-    """Everything but the photos, which belong at `root / path`."""
+    """Everything but the photos, which belong at `root / path`. Sequences are numbered as they come."""
     table = catalog[COLUMNS].assign(
-        path=catalog["path"].str.removeprefix(f"{_PHOTOS}/"), time=catalog["time"].dt.strftime("%Y-%m-%d %H:%M:%S.000")
+        path=catalog["path"].str.removeprefix(f"{_PHOTOS}/"),
+        sequence=pd.factorize(catalog["sequence"])[0],
+        time=catalog["time"].dt.strftime("%Y-%m-%d %H:%M:%S.000"),
     )
     table.to_csv(root / "metadata.csv", header=list(_COLUMNS))
     pd.Series(classes, name="name").to_csv(root / "categories.csv", index_label="y")

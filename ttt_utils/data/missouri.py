@@ -48,11 +48,9 @@ def install_missouri(target: Path, source: Path | None = None) -> None:
         boxes = pd.DataFrame(map(_largest_box, rows["file"]), rows["path"], BOX).dropna()
         boxes.round(6).to_csv(partial / "boxes.csv")
         labels, classes = pd.factorize(rows["species"].where(rows["path"].isin(boxes.index), "empty"), sort=True)
-        sequences = pd.factorize(rows["sequence"])[0]
-        seconds = sequences * DAYS_APART * 86_400 + rows.groupby("sequence").cumcount()
+        seconds = pd.factorize(rows["sequence"])[0] * DAYS_APART * 86_400 + rows.groupby("sequence").cumcount()
         catalog = rows.assign(
             camera=pd.factorize(rows["camera"])[0],
-            sequence=sequences,
             time=pd.Timestamp("2010-01-01 12:00") + pd.to_timedelta(seconds, "s"),
             label=labels,
         )

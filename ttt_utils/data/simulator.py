@@ -122,8 +122,7 @@ def simulate(simulation: Simulation, *, scratch: Path) -> Path:
     cameras = simulation.train_cameras, simulation.val_cameras, simulation.test_cameras
     splits = np.repeat(["train", "val", "test"], cameras)
     rows = [row for camera, split in enumerate(splits) for row in _camera_rows(simulation, camera, split, root)]
-    catalog = pd.DataFrame(rows, columns=COLUMNS)
-    iwildcam.write_tables(root, catalog.assign(sequence=pd.factorize(catalog["sequence"])[0]), CLASSES, ABOUT)
+    iwildcam.write_tables(root, pd.DataFrame(rows, columns=COLUMNS), CLASSES, ABOUT)
     return root
 
 
