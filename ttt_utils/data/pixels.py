@@ -2,7 +2,6 @@
 
 import hashlib
 import inspect
-import io
 import math
 import shutil
 import sys
@@ -18,7 +17,6 @@ import joblib
 import numpy as np
 import pandas as pd
 import torch
-from PIL import Image
 from torch import Tensor
 
 from ttt_utils.cache import CORE_VERSION, cached, discard, is_whole, kept_mapped
@@ -129,11 +127,6 @@ def _fill(shape: tuple[int, ...], draw: Draw, *, scratch: Path) -> Path:
 
 def _digests(photos: np.ndarray) -> np.ndarray:
     return np.frombuffer(b"".join(hashlib.sha256(photo.data).digest()[:8] for photo in photos), np.uint64)
-
-
-def as_jpeg(photo: np.ndarray) -> bytes:
-    Image.fromarray(photo).save(content := io.BytesIO(), "jpeg", quality=88)
-    return content.getvalue()
 
 
 def decode_all(files: Sequence[Path], size: tuple[int, int], cache: Path, refuse_bad: bool = True) -> Pixels:

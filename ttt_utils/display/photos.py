@@ -10,9 +10,9 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from simplejpeg import encode_jpeg
 
 from ttt_utils.data.dataset import Dataset
-from ttt_utils.data.pixels import as_jpeg
 from ttt_utils.display.plots import WIDTH, colour
 from ttt_utils.field.folders import in_number_order
 
@@ -94,7 +94,7 @@ def pager(
         for position, card in enumerate(cards):
             card.layout.display = None if position < len(shown) else "none"
         for card, (picture, caption) in zip(cards, shown, strict=False):
-            card.children[0].value = as_jpeg(picture)
+            card.children[0].value = encode_jpeg(np.ascontiguousarray(picture))
             card.children[1].value = html.escape(caption).replace("\n", ",<br>")
 
     def restart(_: object = None) -> None:
