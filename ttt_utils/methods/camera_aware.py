@@ -24,7 +24,7 @@ from ttt_utils.fingerprint import Keyed, fingerprint
 from ttt_utils.methods.base import Log, Method, State
 from ttt_utils.methods.discriminant import discriminate, fit_discriminant
 from ttt_utils.methods.glimpses import Glimpses, glimpse
-from ttt_utils.methods.novelty import Description, Look, describe, fitted_boxes
+from ttt_utils.methods.novelty import Description, Look, describe, fitted_boxes, gathered
 from ttt_utils.methods.self_training import NO_LABEL, Evidence, evidence_of, learn
 from ttt_utils.methods.timing import neighbours, time_average
 from ttt_utils.models.inference import SharedPass, frozen
@@ -158,8 +158,7 @@ LINEAR_PROBE = CameraAware(weight=0.0, references=0, zoom=0.0, seconds=0.0)
 @cached("features", heavy=True)
 def _described(encoder: Keyed, photos: Photos, look: Look) -> list[Tensor]:
     """Of one camera's photos, which are in time order, against each other."""
-    batches = [description for _, description in describe(encoder.value, photos, photos, look)]
-    return [torch.cat(part) for part in zip(*batches, strict=True)]
+    return gathered(describe(encoder.value, photos, photos, look))
 
 
 def _evidence(state: State, photos: Photos, seen: Photos, look: Look, quick: bool) -> tuple[Evidence, Glimpses]:

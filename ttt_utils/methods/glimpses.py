@@ -17,7 +17,7 @@ from ttt_utils.data.windows import cut_windows, in_windows
 from ttt_utils.device import on_cores, wants_int8
 from ttt_utils.fingerprint import Keyed
 from ttt_utils.methods.frames import stand_ins
-from ttt_utils.methods.novelty import BLOCK, Look, describe, encode, fitted_boxes, focus, places
+from ttt_utils.methods.novelty import BLOCK, Look, describe, encode, fitted_boxes, focus, gathered, places
 from ttt_utils.models.inference import frozen, frozen_batch_size
 from ttt_utils.models.model import Model
 from ttt_utils.models.towers import ZeroShot, int8_layers
@@ -55,15 +55,13 @@ def glimpse(model: ZeroShot, towers: object, photos: Photos, seen: Photos, look:
     timelines = {camera: _in_order(seen[rows]) for camera, rows in seen.by_camera()}
     in_int8 = quick and wants_int8()
     networks = Keyed(_Networks(model, in_int8), (towers, in_int8))
-    parts, order = [], []
+    parts = []
     with progress_bar("Looking closer", len(photos)) as bar:
         for camera, rows in photos.by_camera():
             for some, maps, gists in _scouted(networks, photos[rows], timelines.get(camera, seen[:0]), look):
-                part = photos[rows[some]]
-                parts.append(_of_part(networks, part, maps, gists, look, quick and not look.causal, bar.update))
-                order.append(rows[some])
-    as_asked = np.concatenate(order).argsort()
-    return Glimpses(*(torch.cat(column)[as_asked] for column in zip(*parts, strict=True)))
+                part = _of_part(networks, photos[rows[some]], maps, gists, look, quick and not look.causal, bar.update)
+                parts.append((rows[some], part))
+    return Glimpses(*gathered(parts))
 
 
 def _in_order(photos: Photos) -> Photos:
@@ -104,9 +102,7 @@ def _scouted(networks: Keyed, photos: Photos, seen: Photos, look: Look) -> Itera
 @cached("novelty", heavy=True)
 def _novelty(networks: Keyed, photos: Photos, seen: Photos, look: Look) -> list[Tensor]:
     _, finder, _ = networks.value.ready
-    batches = [(rows, found.novelty, found.focused) for rows, found in describe(finder, photos, seen, look)]
-    rows, *columns = zip(*batches, strict=True)
-    return [torch.cat(column)[np.concatenate(rows).argsort()] for column in columns]
+    return gathered((rows, (found.novelty, found.focused)) for rows, found in describe(finder, photos, seen, look))
 
 
 def _of_part(

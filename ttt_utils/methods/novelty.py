@@ -1,6 +1,6 @@
 """Where a photo differs from its camera's other photos, and the features there."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
@@ -104,6 +104,13 @@ def describe(model: Model, photos: Photos, seen: Photos, look: Look) -> Iterator
             same_burst = candidates.sequence == batch.sequence[:, None]
             novelty = _novelty(stages.cells(), near_cells, allowed, same_burst, look.references)
             yield rows, _description(model, batch, stages, novelty, look)
+
+
+def gathered(batches: Iterable[tuple[np.ndarray, Sequence[Tensor]]]) -> list[Tensor]:
+    """Whole columns, in the order of the positions that come with each batch."""
+    positions, parts = zip(*batches, strict=True)
+    order = np.concatenate(positions).argsort()
+    return [torch.cat(column)[order] for column in zip(*parts, strict=True)]
 
 
 def places(photos: Photos, seen: Photos) -> tuple[np.ndarray, np.ndarray]:
