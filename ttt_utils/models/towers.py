@@ -91,11 +91,13 @@ class Towers:
 
     def load(self, classes: Sequence[str] = ("",)) -> ZeroShot:
         """With a blank classifier."""
+        import open_clip
+
         tower = self._both().visual.float()
         config = tower.preprocess_cfg
         size = torch.tensor(config["size"]).expand(2).tolist()
         spec = Spec(Architecture(self.name, True), tuple(classes), tuple(size), views="none")
-        width = self._config()["embed_dim"]
+        width = open_clip.get_model_config(self._local_name)["embed_dim"]
         classifier = nn.utils.skip_init(nn.Linear, width, len(classes))
         model = ZeroShot(
             spec, nn.Sequential(tower, _UnitLength()), classifier, channel_scale(config["mean"], config["std"])
@@ -116,12 +118,11 @@ class Towers:
     def _text(self) -> tuple[Any, Any]:
         import open_clip
 
-        return self._both().float(), open_clip.get_tokenizer(f"local-dir:{self.weights.parent}")
+        return self._both().float(), open_clip.get_tokenizer(self._local_name)
 
-    def _config(self) -> dict[str, Any]:
-        import open_clip
-
-        return open_clip.get_model_config(f"local-dir:{self.weights.parent}")
+    @property
+    def _local_name(self) -> str:
+        return f"local-dir:{self.weights.parent}"
 
     def _both(self) -> Any:
         """The weights stay mapped from their file, so that the tower which is not used takes no memory."""
@@ -129,9 +130,7 @@ class Towers:
 
         logging.getLogger("open_clip.factory").addFilter(_not_about_random_weights)
         with seeded(), nn.modules.module.register_module_parameter_registration_hook(_unallocated):
-            both = open_clip.create_model(
-                f"local-dir:{self.weights.parent}", load_weights=False, pretrained_text=False, device=None
-            )
+            both = open_clip.create_model(self._local_name, load_weights=False, pretrained_text=False, device=None)
         try:
             both.load_state_dict(open_clip.factory.load_state_dict(self.weights), assign=True)
         except (SafetensorError, RuntimeError):

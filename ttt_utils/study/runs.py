@@ -52,27 +52,23 @@ def staging(out: Path, notebook: str) -> Iterator[Path]:
 
 
 def publish(stage: Path, out: Path) -> None:
-    with FileLock(out / ".lock"):
-        _publish(stage, out)
-
-
-def _publish(stage: Path, out: Path) -> None:
     """What it replaces, if that differs, moves to `earlier`, with a copy of the report."""
     notebook = stage.name
-    old, new = (json_if_whole(folder / "record" / notebook / "record.json") for folder in (out, stage))
-    if new:
-        with delivering(out) as joined:
-            for file in stage.glob("models/*"):
-                move(file, joined / "models" / file.name)
-            _join(out, new, joined)
-    if any(old.get(part) != new.get(part) for part in ("run", "results", "tracking", "finding")):
-        earlier = out / "earlier" / f"{datetime.now():%Y-%m-%d-%H%M%S-%f}-{notebook}"
-        for part in [f"record/{notebook}", f"notebooks/{notebook}.ipynb", *["masks"] * bool(new.get("tracking"))]:
-            if (out / part).exists():
-                move(out / part, earlier / part)
-        for report in out.glob("report.*") if earlier.exists() else ():
-            shutil.copy(report, earlier)
-    deliver(stage, out)
+    with FileLock(out / ".lock"):
+        old, new = (json_if_whole(folder / "record" / notebook / "record.json") for folder in (out, stage))
+        if new:
+            with delivering(out) as joined:
+                for file in stage.glob("models/*"):
+                    move(file, joined / "models" / file.name)
+                _join(out, new, joined)
+        if any(old.get(part) != new.get(part) for part in ("run", "results", "tracking", "finding")):
+            earlier = out / "earlier" / f"{datetime.now():%Y-%m-%d-%H%M%S-%f}-{notebook}"
+            for part in [f"record/{notebook}", f"notebooks/{notebook}.ipynb", *["masks"] * bool(new.get("tracking"))]:
+                if (out / part).exists():
+                    move(out / part, earlier / part)
+            for report in out.glob("report.*") if earlier.exists() else ():
+                shutil.copy(report, earlier)
+        deliver(stage, out)
 
 
 def read_records(out: Path) -> list[dict[str, Any]]:
