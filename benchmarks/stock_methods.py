@@ -4,6 +4,7 @@ Like ours, they report the last step, and so skip the test pass that the authors
 """
 
 import math
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -71,7 +72,10 @@ class Photos:
         order = torch.randperm(len(files)) if shuffle else torch.arange(len(files))
         batches = [part.tolist() for part in order.tensor_split(math.ceil(len(files) / batch))]  # the same as ours
         workers = self.workers if ON_GPU or len(batches) > 8 else 0  # forking them for less slows it by up to half
-        return DataLoader(files, batch_sampler=batches, num_workers=workers, pin_memory=ON_GPU)
+        start = "fork" if workers and sys.platform == "linux" else None  # or each worker imports torch again
+        return DataLoader(
+            files, batch_sampler=batches, num_workers=workers, pin_memory=ON_GPU, multiprocessing_context=start
+        )
 
 
 def step(optimiser: torch.optim.Optimizer, loss: Tensor) -> None:

@@ -14,7 +14,7 @@ from concurrent.futures import BrokenExecutor, ThreadPoolExecutor
 from contextlib import chdir, suppress
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import cloudpickle
 import loky
@@ -24,8 +24,6 @@ from ttt_utils.device import device, hardware, tune_process
 from ttt_utils.errors import StudyError
 from ttt_utils.progress import progress
 
-T = TypeVar("T")
-R = TypeVar("R")
 ADDRESS = "TTT_RAY"
 ATTEMPTS = 3  # of a task whose worker dies
 _connecting = threading.Lock()
@@ -35,7 +33,7 @@ def in_use() -> bool:
     return ADDRESS in os.environ
 
 
-def each(function: Callable[[T], R], items: Iterable[T], what: str) -> list[R]:
+def each[T, R](function: Callable[[T], R], items: Iterable[T], what: str) -> list[R]:
     """`function` of each item, in order. It must draw no random numbers outside the cached calls that it makes."""
     items = list(items)
     if not in_use():

@@ -4,11 +4,9 @@ import os
 import sys
 import threading
 from collections.abc import Iterable
-from typing import Any, TypeVar
+from typing import Any
 
 from tqdm import tqdm
-
-T = TypeVar("T")
 
 # The runner sets this in its kernels, whose outputs nobody sees, and forwards their text instead.
 SECONDS_BETWEEN_TEXT_UPDATES = "TTT_PROGRESS_SECONDS"
@@ -23,7 +21,7 @@ def refresh_seconds() -> float:
     return 0.5 if sys.stderr.isatty() else 15
 
 
-def progress(items: Iterable[T], what: str, total: int | None = None) -> Iterable[T]:
+def progress[T](items: Iterable[T], what: str, total: int | None = None) -> Iterable[T]:
     return items if total == 1 else progress_bar(what, total, items)
 
 

@@ -16,7 +16,7 @@ jobs:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.11"
+          python-version-file: .python-version
       - run: .ci/run
 
   # Set up as docs/installing.md tells users without `make` to.
@@ -35,7 +35,7 @@ jobs:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.11"
+          python-version-file: .python-version
       - run: python -m venv .venv
       - run: ${{ matrix.bin }}/python -m pip install --editable ".[dev]"
       - run: ${{ matrix.bin }}/ttt-study run

@@ -7,7 +7,7 @@ Draws come from the CPU's generator on every device.
 
 import math
 from dataclasses import dataclass, replace
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -151,7 +151,7 @@ POLICIES = {
 }
 
 
-Policy: TypeAlias = Literal[tuple(POLICIES)]  # type: ignore[valid-type]
+type Policy = Literal[tuple(POLICIES)]  # type: ignore[valid-type]
 
 
 def quarter_turns(images: Tensor) -> tuple[Tensor, Tensor]:

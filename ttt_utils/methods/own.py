@@ -3,20 +3,17 @@
 import sys
 from pathlib import Path
 from types import ModuleType
-from typing import TypeVar
 
 from ttt_utils.errors import StudyError, unknown
 from ttt_utils.methods import METHODS
 from ttt_utils.methods.base import Method
-
-Kind = TypeVar("Kind", bound=type[Method])
 
 
 def is_own(kind: type[Method]) -> bool:
     return kind.__module__.partition(".")[0] != "ttt_utils"
 
 
-def register(kind: Kind) -> Kind:
+def register[Kind: type[Method]](kind: Kind) -> Kind:
     """Make a method known by its name, to profiles, notebooks and `predict`. Registering it again replaces it."""
     if "name" not in vars(kind) or "__dataclass_fields__" not in vars(kind):
         raise StudyError(
