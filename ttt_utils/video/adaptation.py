@@ -30,24 +30,24 @@ class Adaptation:
     batch_size: int = 2  # clips
 
     def __call__(self, tracker: Tracker, frames: Photos) -> None:
-        if self.trains != "nothing":
-            tracker.check_learnable(frames)
         if self.momentum:
-            self._mix_statistics(tracker, frames)
+            spaced = np.unique(np.linspace(0, len(frames) - 1, FRAMES_FOR_STATISTICS).round().astype(int))
+            mix_statistics(tracker, frames[spaced].load(), self.momentum)
         if self.trains == "nothing":
             return
+        tracker.check_learnable(frames)
         parameters = scales_and_shifts(tracker) if self.trains == "norm" else list(tracker.parameters())
         optimiser = torch.optim.Adam(train_only(tracker, parameters), self.lr, fused=True)
         with seeded("adapt"):
             for _ in range(self.steps):
                 descend(optimiser, tracker.loss(tracker.draw_clips([frames], self.batch_size)))
 
-    @torch.no_grad()
-    def _mix_statistics(self, tracker: Tracker, frames: Photos) -> None:
-        sample = frames[np.unique(np.linspace(0, len(frames) - 1, FRAMES_FOR_STATISTICS).round().astype(int))]
-        # A single frame is a fair sample of its own video. Just under 1, the mixed statistics exist to be kept.
-        with batch_statistics(tracker, photos=2, weight=min(self.momentum, 1 - 1e-6)):
-            tracker.maps(sample.load())
-            mixed = {layer: (layer.running_mean, layer.running_var) for layer in batch_norms(tracker)}
-        for layer, statistics in mixed.items():
-            layer.running_mean, layer.running_var = statistics
+
+@torch.no_grad()
+def mix_statistics(tracker: Tracker, images: torch.Tensor, momentum: float) -> None:
+    # A single frame is a fair sample of its own video. Just under 1, the mixed statistics exist to be kept.
+    with batch_statistics(tracker, photos=2, weight=min(momentum, 1 - 1e-6)):
+        tracker.maps(images)
+        mixed = {layer: (layer.running_mean, layer.running_var) for layer in batch_norms(tracker)}
+    for layer, statistics in mixed.items():
+        layer.running_mean, layer.running_var = statistics

@@ -8,11 +8,13 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-Box = tuple[slice, slice]  # rows and columns
+Box = tuple[slice, ...]  # rows and columns
+GPU_TILE = 32  # cells a side: there, starting a small tile takes longer than computing it
 
 
 class Frame(NamedTuple):
@@ -26,22 +28,16 @@ def cell_positions(maps: Tensor) -> Tensor:
     return torch.stack(torch.meshgrid(*sides, indexing="ij"), 2)
 
 
-def _within(centres: Tensor, reach: int, side: int) -> tuple[slice, Tensor]:
-    """Along one axis: the cells within `reach` of any of `centres`, and each one's distance from each centre."""
-    start = max(0, int(centres.min()) - reach)
-    stop = min(side, int(centres.max()) + reach + 1)
-    return slice(start, stop), (torch.arange(start, stop, device=centres.device) - centres[:, None]).abs()
-
-
 def _tiles(centres: Tensor, reach: int, side: int) -> Iterator[tuple[Box, Box, Tensor, Tensor]]:
     """Each tile of queries and the window of its keys, with distances that broadcast to (queries, rows, columns)."""
-    height, width, _ = centres.shape
-    for top, left in itertools.product(range(0, height, side), range(0, width, side)):
-        tile = slice(top, top + side), slice(left, left + side)
-        y, x = centres[tile].flatten(0, 1).T
-        rows, down = _within(y, reach, height)
-        columns, across = _within(x, reach, width)
-        yield tile, (rows, columns), down[..., None], across[:, None]
+    side = side if centres.is_cpu else GPU_TILE
+    cells = cell_positions(centres)
+    on_host = centres.cpu().numpy()  # so that a GPU is waited for once
+    for top, left in itertools.product(range(0, len(cells), side), range(0, cells.shape[1], side)):
+        tile = np.s_[top : top + side, left : left + side]
+        window = tuple(slice(max(0, axis.min() - reach), axis.max() + reach + 1) for axis in on_host[tile].T)
+        y, x = centres[tile].reshape(-1, 1, 1, 2).unbind(3)
+        yield tile, window, (cells[window][:, :1, 0] - y).abs(), (cells[window][0, :, 1] - x).abs()
 
 
 def _squares(centres: Tensor, radius: int) -> Iterator[tuple[Box, Box, Tensor]]:
@@ -51,8 +47,8 @@ def _squares(centres: Tensor, radius: int) -> Iterator[tuple[Box, Box, Tensor]]:
 
 
 @lru_cache(maxsize=16)
-def _fixed_squares(height: int, width: int, radius: int, where: torch.device) -> list:
-    return list(_squares(cell_positions(torch.empty(height, width, 0, device=where)), radius))
+def _fixed_squares(size: torch.Size, radius: int, where: torch.device) -> list:
+    return list(_squares(cell_positions(torch.empty(*size, 0, device=where)), radius))
 
 
 def window_attention(
@@ -63,10 +59,9 @@ def window_attention(
     Maps have a leading batch dimension. Also returns the log of each softmax's denominator, by which the results
     for several reference frames can be merged into one softmax over them all.
     """
-    count, height, width, _ = query.shape
-    squares = _fixed_squares(height, width, radius, query.device) if centres is None else _squares(centres, radius)
+    squares = _fixed_squares(query.shape[1:3], radius, query.device) if centres is None else _squares(centres, radius)
     means = values.new_empty(values.shape)
-    totals = values.new_empty(count, height, width)
+    totals = values.new_empty(values.shape[:3])
     for tile, window, outside in squares:
         queries = query[:, *tile]
         shape = queries.shape[1:3]
@@ -88,12 +83,11 @@ def nearest_attention(
     stacked = [torch.stack(maps, 2) for maps in zip(*recent, strict=True)]
     for tile, window, down, across in _tiles(cell_positions(query), radius - 1, 8):
         queries = query[tile].flatten(0, 1)
-        scores, votes = _candidates(queries, first, count)
+        found = [_candidates(queries, first, count)]
         if recent:
             outside = torch.where(down**2 + across**2 < radius**2, 0, -torch.inf).flatten(1)
-            near_scores, near_votes = _candidates(queries, Frame(*(maps[window] for maps in stacked)), count, outside)
-            scores = torch.cat([scores, near_scores], 1)
-            votes = torch.cat([votes, near_votes], 1)
+            found.append(_candidates(queries, Frame(*(maps[window] for maps in stacked)), count, outside))
+        scores, votes = (torch.cat(part, 1) for part in zip(*found, strict=True))
         best, which = scores.topk(min(count, scores.shape[1]))
         weights = (best / temperature).softmax(1)
         means[tile] = (weights[:, None] @ votes.take_along_dim(which[..., None], 1)).view_as(means[tile])

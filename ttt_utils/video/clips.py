@@ -100,11 +100,9 @@ def _about(root: Path, catalog: pd.DataFrame) -> About:
         return described
     count = catalog.groupby("split")["camera"].nunique()
     resolution = Path(catalog["path"].iloc[0]).parts[1]
-    subset = (
-        f"{count['train']} videos to train on, {count['tune']} to tune on and {count['val']} to score, at {resolution}"
-    )
+    subset = "{train} videos to train on, {tune} to tune on and {val} to score".format_map(count)
     official = count["val"] == OFFICIAL_VAL_VIDEOS and resolution == "480p"
-    limits = "" if official else f"Not the official benchmark: {subset}."
+    limits = "" if official else f"Not the official benchmark: {subset}, at {resolution}."
     return About("DAVIS 2017", credit="DAVIS (Perazzi et al. 2016; Pont-Tuset et al. 2017).", limits=limits)
 
 

@@ -1,11 +1,11 @@
 """MAST (Lai et al. 2020): rebuild a frame's hidden colour by attending to an earlier frame.
 
 Deviations: a far reference's window is centred on a whole cell, where the authors interpolate; cells outside the
-frame get no attention, where they pad with zeros; for two cores, our own has two stages instead of four.
+frame get no attention, where they pad with zeros; our own has two stages instead of four, and learns from
+pairs of frames alone, without the authors' second stage of training with the memory.
 """
 
 import itertools
-from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
@@ -35,33 +35,24 @@ def lab(images: Tensor) -> Tensor:
 
 def search(query: Tensor, keys: Tensor, radius: int, dilation: int) -> Tensor:
     """Where each cell expects itself in `keys`: a soft argmax over a dilated window."""
-    positions = cell_positions(query).float()
-    centres = torch.empty_like(positions)
-    # A dilated window is a plain one on every d-th cell. Lattices of one shape make a batch.
-    by_shape = defaultdict(list)
+    centres = cell_positions(query).float()
+    # A dilated window is a plain one on every d-th cell.
     for down, across in itertools.product(*(range(min(dilation, side)) for side in query.shape[:2])):
-        lattice = np.s_[down::dilation, across::dilation]
-        by_shape[query[lattice].shape].append(lattice)
-    for lattices in by_shape.values():
-        queries, their_keys, places = (
-            torch.stack([maps[one] for one in lattices]) for maps in (query, keys, positions)
-        )
-        for lattice, expected in zip(lattices, window_attention(queries, their_keys, places, radius)[0], strict=True):
-            centres[lattice] = expected
+        lattice = np.s_[None, down::dilation, across::dilation]
+        centres[lattice] = window_attention(query[lattice], keys[lattice], centres[lattice], radius)[0]
     return centres.round().long()
 
 
 class Mast(Tracker):
     stride = 4
     clip_frames = least_frames = 2
-    crop = 112
 
     def __init__(self, spec: TrackerSpec) -> None:
         super().__init__(spec)
         self.head = nn.Conv2d(spec.channels[-1], 64, 3, padding=1)
 
     def _from_lab(self, inputs: Tensor) -> Tensor:
-        return self.encoded(inputs, self.encoder, self.head).permute(0, 2, 3, 1)
+        return self.encoded(inputs, nn.Sequential(self.encoder, self.head)).permute(0, 2, 3, 1)
 
     def maps(self, images: Tensor) -> Tensor:
         return self._from_lab(lab(images))

@@ -38,8 +38,8 @@ def _mottled(rng: np.random.Generator) -> np.ndarray:
 
 def _draw_clip(root: Path, name: str, objects: int, rng: np.random.Generator) -> None:
     images, masks = (root / kind / f"{HEIGHT}p" / name for kind in ("JPEGImages", "Annotations"))
-    for folder in (images, masks):
-        folder.mkdir(parents=True, exist_ok=True)
+    images.mkdir(parents=True, exist_ok=True)
+    masks.mkdir(parents=True, exist_ok=True)
     down, across = np.mgrid[:HEIGHT, :WIDTH]
     layers = [(_mottled(rng), np.ones((HEIGHT, WIDTH), bool), (0, 1))]
     for number in range(objects):

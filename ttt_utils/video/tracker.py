@@ -23,14 +23,15 @@ RADIUS_AT_480P = 12  # cells; it scales with the video's height
 class TrackerSpec:
     kind: str  # "videowalk" or "mast"
     channels: Sequence[int]  # of each stage
-    released: bool = False  # with the authors' weights, which expect their own input and padding
+    padding: str = "zeros"
+    crop: int = 144  # the side of a training clip at 240p; it scales with the video's height
+    released: bool = False  # with the authors' weights, which expect their own input
 
 
 class Tracker(nn.Module):
     stride: ClassVar[int]
     clip_frames: ClassVar[int]  # in a training clip
     least_frames: ClassVar[int]  # for its loss to exist
-    crop: ClassVar[int]  # the side of a training clip at 240p; it scales with the video's height
 
     def __init__(self, spec: TrackerSpec) -> None:
         super().__init__()
@@ -50,6 +51,9 @@ class Tracker(nn.Module):
             first = BasicBlock(width, channels, step, skip if step > 1 or width != channels else None)
             self.encoder.add_module(f"layer{number}", nn.Sequential(first, BasicBlock(channels, channels)))
             width = channels
+        for layer in self.modules():
+            if isinstance(layer, nn.Conv2d) and any(layer.padding):
+                layer.padding_mode = spec.padding  # type: ignore[assignment]
 
     def maps(self, images: Tensor) -> Tensor:
         """(frames, height, width, channels) features for propagation, from pixels in [0, 1]."""
@@ -70,9 +74,9 @@ class Tracker(nn.Module):
                 f"it {len(frames)}. Leave that video out, or adapt to it with `bn` alone."
             )
 
-    def encoded(self, inputs: Tensor, *modules: nn.Module) -> Tensor:
+    def encoded(self, inputs: Tensor, network: nn.Module) -> Tensor:
         with autocast(inputs.device):
-            return nn.Sequential(*modules)(inputs.contiguous(memory_format=torch.channels_last)).float()
+            return network(inputs.contiguous(memory_format=torch.channels_last)).float()
 
     def placed(self) -> "Tracker":
         return self.to(device(), memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
@@ -81,17 +85,16 @@ class Tracker(nn.Module):
         """Random squares of random videos, with one or two frames skipped between frames where there is room."""
         length = min(self.clip_frames, *map(len, videos))
         smallest = min(min(video.size) for video in videos)
-        side = min(smallest, max(64, self.crop * smallest // 240))
+        side = min(smallest, max(64, self.spec.crop * smallest // 240))
         clips = []
-        for choice in torch.randint(len(videos), (count,)).tolist():
-            video = videos[choice]
+        for _ in range(count):
+            video = videos[_below(len(videos))]
             gap = min(1 + _below(3), (len(video) - 1) // (length - 1))
-            height, width = video.size
             start = _below(len(video) - gap * (length - 1))
-            top = _below(height - side + 1)
-            left = _below(width - side + 1)
-            clip = video[start + gap * np.arange(length)].load()[:, :, top : top + side, left : left + side]
-            clips.append(clip.flip(3) if torch.rand(()) < 0.5 else clip)
+            clip = video[start::gap][:length].load()
+            for axis in (2, 3):
+                clip = clip.narrow(axis, _below(clip.shape[axis] - side + 1), side)
+            clips.append(clip.flip(3) if _below(2) else clip)
         return torch.stack(clips)
 
     @torch.no_grad()
@@ -100,7 +103,7 @@ class Tracker(nn.Module):
         yield first
         objects = np.union1d(first, [0]).astype(np.uint8)
         one_hot = torch.from_numpy(first == objects[:, None, None]).float().to(device())
-        maps = (self.maps(frame.load())[0] for frame in frames.batches(1))
+        maps = (one for some in frames.batches(1 if one_hot.is_cpu else 8) for one in self.maps(some.load()))
         radius = max(3, round(RADIUS_AT_480P * min(frames.size) / 480))
         for scores in self.propagate(maps, one_hot, radius):
             pixels = to_pixels(scores.permute(2, 0, 1)[None], self.stride, frames.size)[0]

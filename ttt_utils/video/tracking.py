@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from itertools import permutations
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import torch
 from scipy.spatial import KDTree
 
 from ttt_utils.cache import cached
@@ -40,12 +42,11 @@ def track(
     """The cached folder of predicted masks, from the true one of the first tracked frame. No tracker copies that."""
     start = first_tracked(video, protocol)
     names = [file.name for file in video.mask_files[start:]]
-    return _track(video.data.cache, video.name, checkpoint, adaptation, video.frames, start, video.mask(start), names)
+    return _track(video.data.cache, checkpoint, adaptation, video.frames, start, video.mask(start), names)
 
 
 @cached("masks", heavy=True)
 def _track(
-    video: str,
     checkpoint: TrackerCheckpoint | None,
     adaptation: Adaptation,
     frames: Photos,
@@ -55,11 +56,12 @@ def _track(
     *,
     scratch: Path,
 ) -> Path:
+    video = frames.camera[0]
     masks = iter([first] * len(names))
     if checkpoint:
         tracker = checkpoint.tracker()
         adaptation(tracker, frames[: start or None])
-        if not all(parameter.isfinite().all() for parameter in tracker.parameters()):
+        if not math.isfinite(sum(map(torch.sum, tracker.requires_grad_(False).parameters()))):
             raise StudyError(f"Adapting {checkpoint.name} to {video} diverged at lr {adaptation.lr:g}. Lower it.")
         masks = tracker.follow(frames[start:], first)
     folder = scratch / "masks"
@@ -93,7 +95,7 @@ def score(
     return _score(video.data.cache, tracked, protocol).assign(video=video.name)
 
 
-@cached("tables")
+@cached("tables", heavy=True)  # beside a GPU, scoring takes about as long as tracking
 def _score(tracked: Keyed, protocol: str) -> pd.DataFrame:
     video, folder = tracked.value
     first, *truths, _ = check_scorable(video, protocol)
@@ -118,9 +120,9 @@ def score_all(
     return table.assign(jf=(table["j"] + table["f"]) / 2)
 
 
-def gain(scores: pd.DataFrame, baseline: pd.DataFrame, measure: str = "jf") -> Interval:
+def gain(scores: pd.DataFrame, baseline: pd.DataFrame) -> Interval:
     """The mean difference over objects, with an interval over videos."""
-    by_video = (scores[measure] - baseline[measure]).groupby("video")
+    by_video = (scores - baseline)["jf"].groupby("video")
     return mean_interval(by_video.mean().tolist(), by_video.size().tolist())
 
 
@@ -135,12 +137,10 @@ def boundary_score(truth: np.ndarray, predicted: np.ndarray) -> float:
     if not (len(true_edge) and len(predicted_edge)):
         return float(len(true_edge) == len(predicted_edge))
     reach = math.ceil(0.008 * math.hypot(*truth.shape)) + 1e-6
-
-    def share_near(edge: np.ndarray, other: np.ndarray) -> float:
-        return np.isfinite(KDTree(other).query(edge, distance_upper_bound=reach)[0]).mean()
-
-    precision = share_near(predicted_edge, true_edge)
-    recall = share_near(true_edge, predicted_edge)
+    precision, recall = (
+        np.isfinite(KDTree(other).query(edge, distance_upper_bound=reach)[0]).mean()
+        for edge, other in permutations([predicted_edge, true_edge])
+    )
     return 2 * precision * recall / (precision + recall) if precision + recall else 0.0
 
 

@@ -4,7 +4,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
+import numpy as np
 import torch
 
 from ttt_utils.cache import cached, resumed, save_progress
@@ -14,11 +16,13 @@ from ttt_utils.errors import STRICT, Amount, Count, StudyError, Whole
 from ttt_utils.models.checkpoint import save_tensors
 from ttt_utils.models.objectives import descend
 from ttt_utils.progress import progress
+from ttt_utils.video.adaptation import mix_statistics
 from ttt_utils.video.tracker import TrackerSpec
 from ttt_utils.video.weights import TRACKERS, TrackerCheckpoint, from_imagenet
 
 ROUNDS = 10
-HELD_OUT_BATCHES = 8
+HELD_OUT_BATCHES = 4
+FRAMES_FOR_STATISTICS = 32
 
 
 @dataclass(frozen=True)
@@ -30,22 +34,25 @@ class TrackerRecipe:
     steps: Whole = 1000
     batch_size: Count = 2  # clips
     lr: Amount = 1e-4
-    freeze_statistics: bool = False
+    freeze_statistics: bool = False  # otherwise they are estimated on whole frames once training ends
+    padding: Literal["zeros", "reflect"] = "zeros"
+    crop: Count = 144  # the side of a clip at 240p
+    candidates: tuple[dict, ...] = ()  # changes to the above, among which notebook 11 chooses on the tune videos
 
 
 def train_tracker(
-    kind: str, recipe: TrackerRecipe, videos: Sequence[Photos], held_out: Sequence[Photos], seed: int = 0
+    kind: str, recipe: TrackerRecipe, videos: Sequence[Photos], held_out: Sequence[Photos]
 ) -> TrackerCheckpoint:
     """Keeps the last step. Its history has the loss on the same clips of `held_out`, before and during training."""
-    return TrackerCheckpoint(_fit(videos[0].cache, kind, recipe, videos, held_out, seed))
+    return TrackerCheckpoint(_fit(videos[0].cache, kind, recipe, videos, held_out))
 
 
 @cached("models", heavy=True)
 def _fit(
-    kind: str, recipe: TrackerRecipe, videos: Sequence[Photos], held_out: Sequence[Photos], seed: int, *, scratch: Path
+    kind: str, recipe: TrackerRecipe, videos: Sequence[Photos], held_out: Sequence[Photos], *, scratch: Path
 ) -> Path:
-    with seeded("initial weights", seed):
-        tracker = TRACKERS[kind](TrackerSpec(kind, recipe.channels))
+    with seeded("initial weights", 0):
+        tracker = TRACKERS[kind](TrackerSpec(kind, recipe.channels, recipe.padding, recipe.crop))
     if recipe.pretrained:
         from_imagenet(tracker)
     for video in (*videos, *held_out):
@@ -67,7 +74,7 @@ def _fit(
         stop = min(start + length, recipe.steps)
         losses = []
         tracker.train(not recipe.freeze_statistics)
-        with seeded("clips", seed, start):
+        with seeded("clips", start):
             for step in range(start, stop):
                 optimiser.param_groups[0]["lr"] = recipe.lr * (1 + math.cos(math.pi * step / recipe.steps)) / 2
                 loss = tracker.loss(tracker.draw_clips(videos, recipe.batch_size))
@@ -78,6 +85,17 @@ def _fit(
             raise StudyError(f"The loss of {kind} turned NaN by step {stop}. Lower its `lr`.")
         history.append({"step": stop, "loss": mean_loss, "held_out_loss": held_out_loss()})
         save_progress(scratch, learning | {"history": history})
+    if not recipe.freeze_statistics:
+        # Training saw patches, or a hidden channel, and tracking sees neither.
+        mix_statistics(tracker.eval(), _whole_frames(videos), 1)
     return save_tensors(
-        scratch, tracker.state_dict(), tracker=vars(tracker.spec), recipe=vars(recipe), seed=seed, history=history
+        scratch, tracker.state_dict(), tracker=vars(tracker.spec), recipe=vars(recipe), seed=0, history=history
     )
+
+
+def _whole_frames(videos: Sequence[Photos]) -> torch.Tensor:
+    """Evenly spaced over all the videos, and cut to the size that they share."""
+    frames = [frame for video in videos for frame in video.batches(1)]
+    height, width = np.min([video.size for video in videos], 0)
+    spaced = frames[:: math.ceil(len(frames) / FRAMES_FOR_STATISTICS)]
+    return torch.cat([frame.load()[..., :height, :width] for frame in spaced])

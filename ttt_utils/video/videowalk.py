@@ -1,7 +1,7 @@
 """VideoWalk (Jabri et al. 2020): a random walk over patches, forwards and back in time, should end where it began.
 
-Deviations, for two cores: a 5 x 5 grid of patches instead of 7 x 7, and with three stages the head sits on the
-features that propagate.
+Deviations: a 5 x 5 grid of patches instead of 7 x 7, cut from a square of the frame at its own scale, and jitter that
+may keep a whole patch. With fewer than four stages the head sits on the features that propagate.
 """
 
 from collections import deque
@@ -23,6 +23,7 @@ CONTEXT_FRAMES = 20
 NEIGHBOURS = 10
 _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _RELEASED = (0.4914, 0.4822, 0.4465), (0.2023, 0.1994, 0.2010)
+_REFRAME = Views(min_area=0.8, flip=0)  # each frame by itself, or most walks could stand still
 _JITTER = Views(min_area=0.7, flip=0)  # or a patch's borders would give its place away
 
 
@@ -30,7 +31,7 @@ def walk_loss(nodes: Tensor, dropout: float = EDGE_DROPOUT) -> Tensor:
     """From (clips, frames, nodes, channels) unit vectors. As in the authors' code, no walk turns after one step."""
     affinities = nodes[:, :-1] @ nodes[:, 1:].mT / TEMPERATURE
     forwards, backwards = (
-        one_way.masked_fill(torch.rand(one_way.shape).to(nodes.device) < dropout, -1e20).softmax(3).unbind(1)
+        one_way.masked_fill(torch.rand_like(one_way) < dropout, -1e20).softmax(3).unbind(1)
         for one_way in (affinities, affinities.mT)
     )
     returns = [
@@ -44,27 +45,23 @@ class VideoWalk(Tracker):
     stride = 8
     clip_frames = 4
     least_frames = 3
-    crop = 144
 
     def __init__(self, spec: TrackerSpec) -> None:
         super().__init__(spec)
         self.head = nn.Linear(spec.channels[-1], 128)
-        for layer in self.modules():
-            if spec.released and isinstance(layer, nn.Conv2d):
-                layer.padding_mode = "reflect"
 
     def _standardised(self, images: Tensor) -> Tensor:
         mean, std = images.new_tensor(_RELEASED if self.spec.released else _IMAGENET)[:, :, None, None]
         return (images - mean) / std
 
     def maps(self, images: Tensor) -> Tensor:
-        stages = [layer for name, layer in self.encoder.named_children() if name != "layer4"]
-        return F.normalize(self.encoded(self._standardised(images), *stages).permute(0, 2, 3, 1), dim=3)
+        stages = self.encoder[:7]  # the stem's four layers and three stages: a fourth serves the loss alone
+        return F.normalize(self.encoded(self._standardised(images), stages).permute(0, 2, 3, 1), dim=3)
 
     def loss(self, clips: Tensor) -> Tensor:
         step = clips.shape[3] // (GRID + 1)  # patches overlap by half
-        patches = clips.unfold(3, 2 * step, step).unfold(4, 2 * step, step).permute(0, 1, 3, 4, 2, 5, 6)
-        features = self.encoded(self._standardised(_JITTER(patches.flatten(0, 3))), self.encoder).mean((2, 3))
+        patches = _REFRAME(clips.flatten(0, 1)).unfold(2, 2 * step, step).unfold(3, 2 * step, step).movedim(1, 3)
+        features = self.encoded(self._standardised(_JITTER(patches.flatten(0, 2))), self.encoder).mean((2, 3))
         return walk_loss(F.normalize(self.head(features)).view(*clips.shape[:2], -1, 128))
 
     def propagate(self, maps: Iterator[Tensor], first: Tensor, radius: int) -> Iterator[Tensor]:

@@ -15,7 +15,10 @@ from ttt_utils.video.videowalk import VideoWalk
 
 TRACKERS: dict[str, type[Tracker]] = {"videowalk": VideoWalk, "mast": Mast}
 IMAGENET = Architecture("resnet18.tv_in1k", pretrained=True)
-_RELEASED_CHANNELS = {"videowalk": (64, 128, 256, 512), "mast": (64, 128, 256, 256)}
+_RELEASED = {
+    "videowalk": TrackerSpec("videowalk", (64, 128, 256, 512), "reflect", released=True),
+    "mast": TrackerSpec("mast", (64, 128, 256, 256), crop=112, released=True),
+}
 _RELEASED_NAMES = {
     "videowalk": {r"^encoder\.model\.": "encoder.", r"^selfsim_fc\.0\.": "head."},
     "mast": {
@@ -66,6 +69,6 @@ def _converted(kind: str, file: Checkpoint, *, scratch: Path) -> Path:
         for pattern, replacement in _RELEASED_NAMES[kind].items():
             name = re.sub(pattern, replacement, name.removeprefix("module."))
         weights[name] = tensor
-    tracker = TRACKERS[kind](TrackerSpec(kind, _RELEASED_CHANNELS[kind], released=True))
+    tracker = TRACKERS[kind](_RELEASED[kind])
     load_exactly(tracker, weights, file.path)
     return save_tensors(scratch, tracker.state_dict(), tracker=vars(tracker.spec), recipe={}, seed=0, history=[])
