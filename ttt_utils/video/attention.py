@@ -4,7 +4,7 @@ Maps are (height, width, channels), in float32.
 """
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -13,7 +13,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-Box = tuple[slice, ...]  # rows and columns
 GPU_TILE = 32  # cells a side: there, starting a small tile takes longer than computing it
 
 
@@ -28,7 +27,7 @@ def cell_positions(maps: Tensor) -> Tensor:
     return torch.stack(torch.meshgrid(*sides, indexing="ij"), 2)
 
 
-def _tiles(centres: Tensor, reach: int, side: int) -> Iterator[tuple[Box, Box, Tensor, Tensor]]:
+def _tiles(centres: Tensor, reach: int, side: int) -> Iterator:
     """Each tile of queries and the window of its keys, with distances that broadcast to (queries, rows, columns)."""
     side = side if centres.is_cpu else GPU_TILE
     cells = cell_positions(centres)
@@ -40,15 +39,21 @@ def _tiles(centres: Tensor, reach: int, side: int) -> Iterator[tuple[Box, Box, T
         yield tile, window, (cells[window][:, :1, 0] - y).abs(), (cells[window][0, :, 1] - x).abs()
 
 
-def _squares(centres: Tensor, radius: int) -> Iterator[tuple[Box, Box, Tensor]]:
+def _squares(centres: Tensor, radius: int) -> Iterator:
     """Each tile and its window, and what to add to their scores."""
     for tile, window, down, across in _tiles(centres, radius, 10):
         yield tile, window, (-1e9 * (down > radius) - 1e9 * (across > radius)).flatten(1)
 
 
+def _discs(centres: Tensor, radius: int) -> Iterator:
+    for tile, window, down, across in _tiles(centres, radius - 1, 8):
+        yield tile, window, torch.where(down**2 + across**2 < radius**2, 0, -torch.inf).flatten(1)
+
+
 @lru_cache(maxsize=16)
-def _fixed_squares(size: torch.Size, radius: int, where: torch.device) -> list:
-    return list(_squares(cell_positions(torch.empty(*size, 0, device=where)), radius))
+def _fixed(shapes: Callable, size: torch.Size, radius: int, where: torch.device) -> list:
+    """Squares or discs around the cells themselves, which are the same in every frame."""
+    return list(shapes(cell_positions(torch.empty(*size, 0, device=where)), radius))
 
 
 def window_attention(
@@ -59,7 +64,7 @@ def window_attention(
     Maps have a leading batch dimension. Also returns the log of each softmax's denominator, by which the results
     for several reference frames can be merged into one softmax over them all.
     """
-    squares = _fixed_squares(query.shape[1:3], radius, query.device) if centres is None else _squares(centres, radius)
+    squares = _fixed(_squares, query.shape[1:3], radius, query.device) if centres is None else _squares(centres, radius)
     means = values.new_empty(values.shape)
     totals = values.new_empty(values.shape[:3])
     for tile, window, outside in squares:
@@ -81,11 +86,10 @@ def nearest_attention(
     """
     means = torch.empty_like(first.labels)
     stacked = [torch.stack(maps, 2) for maps in zip(*recent, strict=True)]
-    for tile, window, down, across in _tiles(cell_positions(query), radius - 1, 8):
+    for tile, window, outside in _fixed(_discs, query.shape[:2], radius, query.device):
         queries = query[tile].flatten(0, 1)
         found = [_candidates(queries, first, count)]
         if recent:
-            outside = torch.where(down**2 + across**2 < radius**2, 0, -torch.inf).flatten(1)
             found.append(_candidates(queries, Frame(*(maps[window] for maps in stacked)), count, outside))
         scores, votes = (torch.cat(part, 1) for part in zip(*found, strict=True))
         best, which = scores.topk(min(count, scores.shape[1]))

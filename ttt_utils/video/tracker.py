@@ -3,6 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import ClassVar
 
 import numpy as np
@@ -103,11 +104,13 @@ class Tracker(nn.Module):
         yield first
         objects = np.union1d(first, [0]).astype(np.uint8)
         one_hot = torch.from_numpy(first == objects[:, None, None]).float().to(device())
-        maps = (one for some in frames.batches(1 if one_hot.is_cpu else 8) for one in self.maps(some.load()))
+        at_once = 1 if one_hot.is_cpu else 8  # frames, so that a GPU is seldom waited for
+        maps = (one for some in frames.batches(at_once) for one in self.maps(some.load()))
         radius = max(3, round(RADIUS_AT_480P * min(frames.size) / 480))
-        for scores in self.propagate(maps, one_hot, radius):
-            pixels = to_pixels(scores.permute(2, 0, 1)[None], self.stride, frames.size)[0]
-            yield objects[pixels.max(0).indices.cpu().numpy()]
+        propagated = self.propagate(maps, one_hot, radius)
+        while scores := list(islice(propagated, at_once)):
+            pixels = to_pixels(torch.stack(scores).movedim(3, 1), self.stride, frames.size)
+            yield from objects[pixels.max(1).indices.cpu().numpy()]
 
 
 def _below(limit: int) -> int:
