@@ -122,6 +122,19 @@ def test_training_lowers_the_held_out_loss_and_beats_copying(kind, trackers, cli
     assert score_all(videos, trackers[kind])["jf"].mean() > score_all(videos, None)["jf"].mean() + 0.15
 
 
+def test_training_ends_with_the_statistics_of_whole_frames_unless_they_are_frozen(clips, clip_cache):
+    frames = load_videos(clips, "train", clip_cache)[0].frames
+    estimated, frozen = (
+        train_tracker("videowalk", replace(RECIPE, steps=2, freeze_statistics=freeze), [frames], [frames]).tracker()
+        for freeze in (False, True)
+    )
+    assert not frozen.encoder.bn1.running_mean.any()
+    stored = estimated.encoder.bn1.running_mean.clone()
+    estimated.encoder.bn1.momentum = 1
+    estimated.train().maps(frames.load())
+    assert stored.tolist() == pytest.approx(estimated.encoder.bn1.running_mean.tolist(), abs=1e-4)
+
+
 def test_stopped_training_resumes_to_the_same_weights(clips, trackers, tmp_path, stopped_at_save):
     with stopped_at_save(4):
         trained("mast", clips, tmp_path)
