@@ -48,7 +48,7 @@ def test_a_training_step_reads_nothing_back(task, dataset, models, to_meta):
     assert loss.is_meta and model.classifier.weight.grad.is_meta
 
 
-@pytest.mark.parametrize("name", ["bn", "tent", "shot", "tttpp", "ttt", "ttt-online"])
+@pytest.mark.parametrize("name", ["bn", "tent", "roid", "shot", "tttpp", "ttt", "ttt-online"])
 def test_an_adaptation_step_reads_nothing_back(name, dataset, models, to_meta, monkeypatch):
     changes = {"tttpp": {"refresh_epochs": 0, "batch_size": 16, "queue": 32}, "ttt": {"steps": 2}}.get(name, {})
     method = METHODS[name](**changes)

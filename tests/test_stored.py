@@ -43,7 +43,7 @@ SLIM = Architecture("resnet10_slim")
 AT_MOST = {"epochs": 4, "batch_size": 8, "queue": 16, "copies": 4, "steps": 2, "views": 2, "lr": 1e-3}
 TOLERANCE = 2e-3  # relative; other CPUs and thread counts move a result by a tenth of it at most
 COARSE = 0.05  # where one pixel of a mask, or one ReLU, matters and can fall either way
-AMPLIFY_ROUNDING = ("tttpp", "eata", "sar")
+AMPLIFY_ROUNDING = ("tttpp", "eata", "sar", "deyo")
 
 
 @contextmanager
@@ -115,8 +115,8 @@ def photo_results(cache):
     runs["tent, continual"] = brief(ttt.Tent), few, Continual(passes=2, probe=4)
     runs["tttpp"] = replace(brief(ttt.TTTPlusPlus), lr=1e-5), few, ttt.PER_CAMERA
     for name, (method, photos, protocol) in runs.items():
-        # These two learn only from confident answers, which so briefly trained a model gives only with a probe.
-        model = models["probe" if name in ("eata", "sar") else method.needs]
+        # These learn only from confident answers, which so briefly trained a model gives only with a probe.
+        model = models["probe" if name in ("eata", "sar", "deyo") else method.needs]
         run = ttt.evaluate(photos, model, method, protocol)
         losses = [run.trace["loss"].mean()] if "loss" in run.trace else []
         yield (

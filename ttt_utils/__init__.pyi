@@ -20,11 +20,14 @@ from .methods.base import Source as Source
 from .methods.bn import BatchStatistics as BatchStatistics
 from .methods.camera_aware import CameraAware as CameraAware
 from .methods.cotta import Cotta as Cotta
+from .methods.deyo import Deyo as Deyo
 from .methods.eata import Eata as Eata
 from .methods.label_shift import LabelShift as LabelShift
 from .methods.lame import Lame as Lame
 from .methods.noise_robust import NoiseRobust as NoiseRobust
 from .methods.own import register as register
+from .methods.roid import Roid as Roid
+from .methods.rotta import Rotta as Rotta
 from .methods.sar import Sar as Sar
 from .methods.shot import Shot as Shot
 from .methods.shot import ShotPartial as ShotPartial
