@@ -169,12 +169,12 @@ def test_deyo_freezes_the_layers_that_its_authors_do(models):
 
     in_resnet = frozen(models["simclr"].load())
     assert len(in_resnet) == 6 and all(name.startswith("layer4") for name in in_resnet)
-    in_transformer = frozen(ttt.wrap(transformer(6, depth=12), size=(16, 24)))
+    in_transformer = frozen(ttt.wrap(transformer(6, depth=12), size=(16, 24), mean=0.5, std=0.25))
     assert len(in_transformer) == 14 and in_transformer[0] == "blocks.9.norm1.weight"
 
 
 @pytest.mark.parametrize("kind", RIVALS)
-@pytest.mark.parametrize(("batch_size", "count", "classes"), [(1, 3, 6), (4, 10, 100), (200, 400, 6)])
+@pytest.mark.parametrize(("batch_size", "count", "classes"), [(1, 16, 6), (4, 10, 100), (200, 400, 6)])
 def test_a_transformer_learns_from_oblong_photos_at_any_batch_size(kind, batch_size, count, classes):
     lenient = {ttt.Deyo: {"entropy_below": 1.0, "fall_above": 0.0}, ttt.Rotta: {"momentum": 0.5}}
     method = kind(batch_size, lr=0.1, **lenient.get(kind, {}))
@@ -185,12 +185,21 @@ def test_a_transformer_learns_from_oblong_photos_at_any_batch_size(kind, batch_s
 
 
 @pytest.mark.parametrize("kind", RIVALS)
+@pytest.mark.parametrize(("batch_size", "count"), [(64, 1), (1, 3), (2, 5), (200, 201)])
+def test_batch_norm_copes_with_a_lone_photo(kind, batch_size, count):
+    with seeded(0):
+        # Its last maps are one pixel, so a lone photo has no variance.
+        module, images = timm.create_model("test_resnet", num_classes=6), torch.rand(count, 3, 16, 24)
+    answers = ttt.adapt(module, images, kind(batch_size), mean=0.0, std=1.0)
+    assert answers.shape == (count, 6) and answers.isfinite().all()
+
+
+@pytest.mark.parametrize("kind", RIVALS)
 def test_each_gains_when_only_the_appearance_shifts(kind, dataset, models):
     # The training cameras' own photos under a sensor fault.
     grainy = corrupted(dataset, "train", "grain", 4)
     source, adapted = (
         ttt.evaluate(grainy, models["simclr"], method, ttt.POOLED, "train") for method in (ttt.Source(), kind(32))
     )
-    print(kind.name, source.scores["accuracy"], adapted.scores["accuracy"])
     assert adapted.trace["loss"].notna().any()
     assert adapted.scores["accuracy"] > source.scores["accuracy"] + 0.03
