@@ -58,6 +58,7 @@ class Control(Section):
     official: Path | None = None  # a folder of the published CIFAR-C arrays
     methods: Names | None = None  # None: the run's `methods`
     episodic_photos: Count = 250
+    clean_lr: Amount | None = None  # TTT also scores every clean image, at this learning rate and at the tuned one
     queue_ablation: list[tuple[Count, Count]] = []  # batch size, batches in the queue
     moons_seeds: Count = 10
     moons_steps: Count = 50_000
@@ -104,7 +105,12 @@ class ContinualPlan(Section):
     tuning: dict[str, dict[str, Any]] = {"cotta": {"views": 8}, "noise-robust": {"views": 8}}  # over the run's own
     batch_size: Count = 32
     noise: Annotated[Listed[Share], Field(min_length=1)] = [0, 0.03, 0.06, 0.09]  # variances
-    studied_at: Share = 0.03  # the noise of the tuning, the repeated passes and the ablations
+    # The noise of the tuning, the repeated passes and the ablations. None: validation chooses among `noise`.
+    studied_at: Share | None = 0.03
+    momenta: Listed[Share] = []  # of the teacher, at each of which the noise-robust method meets CoTTA
+    orders: Count = 1  # of the stream, in those comparisons
+    negative_weights: Listed[Amount] = []  # of negative learning, as further ablations
+    cotta_parts: bool = False  # cross batch statistics with averaged views, without learning
     passes: Count = 4
     photos: Count = 1000  # of each corruption, and of the clean probe
     severity: Severity = 1
@@ -115,6 +121,7 @@ class Aggregation(Section):
 
     task: Literal["supervised", "simclr"] = "simclr"  # of the model
     magnitudes: Annotated[int, Field(ge=0, le=10)] = 10  # of each operation in the expanded policy; 0 leaves it out
+    splits: Count = 1  # if more, the held-out photos are split anew so many times into fitting, choosing and scoring
     models: dict[str, dict[str, Any]] | None = None  # by name, the parameters of other models that get views
     larger: dict[str, dict[str, Any]] | None = None  # and of models that get none
 
