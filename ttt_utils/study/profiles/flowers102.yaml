@@ -11,6 +11,7 @@ methods: [source]
 aggregation:
   task: supervised
   magnitudes: 4
+  splits: 20
   models:
     MobileNetV2: {backbone: mobilenetv2_100.ra_in1k, training.lr: 1.0e-3}
   larger:
