@@ -22,7 +22,7 @@ from ttt_utils.device import precision
 from ttt_utils.files import atomic
 from ttt_utils.fingerprint import fingerprint
 
-CORE_VERSION = 2  # in every key; tests/test_stored.py fails until a change that moves results has raised it
+CORE_VERSION = 3  # in every key; tests/test_stored.py fails until a change that moves results has raised it
 MAPPED_FROM_BYTES = 2**22  # a larger result stays on disk until it is used
 _submitting: dict[Path, threading.Lock] = {}
 kept_mapped = lru_cache(4)(np.memmap)

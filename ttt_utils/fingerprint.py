@@ -160,7 +160,7 @@ class _Walk:
                 members += [pair for pair in self._named(vars(base)) if pair[0] not in hidden]
             else:
                 members += [(name, part) for name, part in vars(base).items() if name[:2] != "__" or callable(part)]
-        return members
+        return [pair for pair in members if not pair[0].startswith("__annotat")]
 
     def _settings(self, value: Any) -> dict[str, Any]:
         """A field at its default counts only where followed code can read it, so that adding one changes no key."""

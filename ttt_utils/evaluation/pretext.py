@@ -26,8 +26,12 @@ def rotation_diagnostics(data: Dataset, checkpoint: Checkpoint, split: str, phot
 
 
 @cached("tables", heavy=True)
-@seeded("turns")
 def _diagnose(checkpoint: Checkpoint, sample: Labelled) -> pd.DataFrame:
+    with seeded("turns"):  # as a decorator, it could not be sent to a worker
+        return _per_photo(checkpoint, sample)
+
+
+def _per_photo(checkpoint: Checkpoint, sample: Labelled) -> pd.DataFrame:
     model = checkpoint.load()
     trunk = list(model.trunk().parameters())
     rows = []
