@@ -20,11 +20,8 @@ from ttt_utils.models.model import is_zero_shot
 GUESSES = 3
 
 
-def label_cameras(
-    data: Dataset, unadapted: Predictor, chosen: Predictor, rows: pd.DataFrame | None = None
-) -> pd.DataFrame:
-    """The catalog, or some `rows`, with the answers and, where a camera was `left_unadapted`, the reason."""
-    rows = data.catalog if rows is None else rows
+def label_cameras(data: Dataset, unadapted: Predictor, chosen: Predictor, rows: pd.DataFrame) -> pd.DataFrame:
+    """The catalog's `rows`, with the answers and, where a camera was `left_unadapted`, the reason."""
     after = answers(data, rows, chosen)
     no_clock = rows["time"].isna().groupby(rows["camera"]).transform("mean") > 0.5
     reason = pd.Series(None, rows.index, object)
@@ -91,20 +88,24 @@ def _decided(
 def in_words(rows: pd.DataFrame, classes: Sequence[str]) -> pd.DataFrame:
     """The `answers` by name, with a person's labels standing, and the bursts ranked."""
     names = dict(enumerate(classes))
-    table = rows.assign(**{name: rows[name].map(names) for name in ("prediction", "unadapted_prediction", "species")})
-    table["species"] = table["species"].where(table["species"].map(kind_of) == "animal")
+    animals = {number: name for number, name in names.items() if kind_of(name) == "animal"}
     given = rows.get("verified", pd.Series(None, rows.index, object))
-    verified, table["model_prediction"] = given.notna(), table["prediction"]
+    verified = given.notna()
+    seen = given[given.map(kind_of, na_action="ignore") == "animal"]
     # A burst in which a person saw one species has that species in its other frames too.
-    species = [name for name in given.dropna().unique() if kind_of(name) == "animal" and ";" not in name]
-    seen = given[given.isin(species) & (given != UNKNOWN)].groupby(rows["sequence"])
-    agreed = rows["sequence"].map(seen.first()[seen.nunique() == 1])
-    table["species"] = agreed.combine_first(table["species"])
-    is_animal = table["prediction"].map(kind_of) == "animal"
-    table["prediction"] = table["model_prediction"] = table["prediction"].mask(is_animal, table["species"])
-    table["confidence"] = table["confidence"].mask(is_animal & agreed.notna(), table["presence"])
-    table.loc[verified, "prediction"] = given
+    sure = seen[~seen.str.contains(";") & (seen != UNKNOWN)].groupby(rows["sequence"])
+    agreed = rows["sequence"].map(sure.first()[sure.nunique() == 1])
+    species = agreed.combine_first(rows["species"].map(animals))
+    is_animal = rows["prediction"].isin(animals)
+    prediction = rows["prediction"].map(names).mask(is_animal, species)
+    table = rows.assign(
+        prediction=prediction.mask(verified, given),
+        model_prediction=prediction,
+        unadapted_prediction=rows["unadapted_prediction"].map(names),
+        species=seen.combine_first(species),
+        confidence=rows["confidence"].mask(is_animal & agreed.notna(), rows["presence"]),
+        burst=rows["sequence"],
+        verified=verified,
+    )
     table.loc[verified, ["confidence", "presence"]] = 1.0
-    table["species"] = table["species"].mask(verified & (table["prediction"].map(kind_of) == "animal"), given)
-    table = table.assign(burst=rows["sequence"], verified=verified)
     return table.assign(rank=rank_bursts(table), verified=verified.map({True: "yes"}))

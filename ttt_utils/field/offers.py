@@ -16,6 +16,7 @@ from ttt_utils.device import seeded
 from ttt_utils.errors import StudyError
 from ttt_utils.evaluation.statistics import Interval
 from ttt_utils.evaluation.streams import checked
+from ttt_utils.field.folders import some_of
 from ttt_utils.files import read_json
 from ttt_utils.fingerprint import fingerprint
 from ttt_utils.methods import Method
@@ -79,9 +80,10 @@ def load_model(
     name = default_model(manifest) if path.is_dir() else path.name
     if name is None:
         raise StudyError(f"{folder} lists no trained classifier. Run notebook 12 into its run, or name a checkpoint.")
-    if Checkpoint(folder / name).details.get("recipe", {}).get("task") in (None, "pretrained"):
-        raise StudyError(f"{folder / name} holds no trained classifier. Name the models folder that it is in.")
-    loaded = Checkpoint(folder / name).load()
+    checkpoint = Checkpoint(folder / name)
+    if checkpoint.details.get("recipe", {}).get("task") in (None, "pretrained"):
+        raise StudyError(f"{checkpoint.path} holds no trained classifier. Name the models folder that it is in.")
+    loaded = checkpoint.load()
     if manifest.get("offers") and name == default_model(manifest):
         loaded.offers = {method: offer | {"folder": folder.absolute()} for method, offer in manifest["offers"].items()}
     if aware := loaded.offers.get(CameraAware.name):
@@ -130,16 +132,16 @@ def recommended(offers: Mapping[str, Mapping[str, Any]]) -> tuple[str, str]:
 
 def describe_model(model: Model, chosen: Predictor) -> str:
     """What it can name, and how often it was right."""
-    classes, (height, width) = model.spec.classes, model.spec.size
-    more = f" and {len(classes) - NAMES_SAID:,} more" if len(classes) > NAMES_SAID else ""
-    lacks = [kind for kind in ("empty", "person", "vehicle") if kind not in map(kind_of, classes)]
-    named = [name if kind_of(name) in ("animal", name) else f"{name} (as {kind_of(name)})" for name in classes]
-    if UNLISTED in classes:
+    spec = model.spec
+    listed = [name for name in spec.classes if name != UNLISTED]
+    named = [name if kind_of(name) in ("animal", name) else f"{name} (as {kind_of(name)})" for name in listed]
+    if UNLISTED in spec.classes:
         return (
-            f"The model is {model.spec.architecture.backbone}, which was given only the names "
-            f"{', '.join([name for name in named if name != UNLISTED][:NAMES_SAID])}{more}. How often it is right "
-            "depends on the species: the audit of the review page measures that on your photos."
+            f"The model is {spec.architecture.backbone}, which was given only the names {some_of(named, NAMES_SAID)}. "
+            "How often it is right depends on the species: the audit of the review page measures that on your photos."
         )
+    height, width = spec.size
+    lacks = [kind for kind in ("empty", "person", "vehicle") if kind not in map(kind_of, listed)]
     offer = model.offers.get(chosen.method.name, {}) if chosen.calibration else {}
     if "accuracy" in offer:
         record = f"It was right on {offer['accuracy']:.0%} of the photos of {offer['test_cameras']} unseen cameras."
@@ -148,8 +150,8 @@ def describe_model(model: Model, chosen: Predictor) -> str:
     else:
         record = "How often it is right on unseen cameras was not measured."
     return (
-        f"The model is {model.spec.architecture.backbone} at {width} x {height} pixels. It knows "
-        f"{', '.join(named[:NAMES_SAID])}{more}, and gives every photo one of those names. "
+        f"The model is {spec.architecture.backbone} at {width} x {height} pixels. It knows "
+        f"{some_of(named, NAMES_SAID)}, and gives every photo one of those names. "
         + f"It has no class for {' or '.join(lacks)} frames. " * bool(lacks)
         + record
     )

@@ -11,7 +11,6 @@ def rank_bursts(photos: pd.DataFrame) -> pd.Series:
     A burst is worth the mistakes that it is expected to hold, in frames that are clear enough to teach the model.
     Ahead of the rest comes one burst for each species that only the model has seen at a camera.
     """
-    photos = photos.reset_index(names="photo")
     doubt = (1 - photos["confidence"]) * photos["clarity"]
     worth = doubt.mask(photos["verified"], 0).groupby(photos["burst"]).sum()
     seen = sightings(photos, 0).query("kind == 'animal'").assign(worth=lambda rows: rows["burst"].map(worth))
@@ -20,4 +19,4 @@ def rank_bursts(photos: pd.DataFrame) -> pd.Series:
     is_open = ~photos.groupby("burst")["verified"].all()
     bursts = pd.DataFrame({"open": is_open, "witness": worth.index.isin(witnesses), "worth": worth})
     order = bursts.sort_values(list(bursts), ascending=False, kind="stable").index
-    return pd.Series(order.get_indexer(photos["burst"]) + 1, photos["photo"].to_numpy())
+    return pd.Series(order.get_indexer(photos["burst"]) + 1, photos.index)

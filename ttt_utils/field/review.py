@@ -1,5 +1,6 @@
 """The page on which a person checks bursts: one file, with no server and no network, that links to the photos."""
 
+import functools
 import hashlib
 import json
 import os
@@ -15,8 +16,8 @@ import pandas as pd
 from PIL import Image
 from scipy.stats import beta
 
-from ttt_utils.data.decoding import OK, eight_bit, upright
-from ttt_utils.data.photos import kind_of
+from ttt_utils.data.decoding import eight_bit, upright
+from ttt_utils.data.photos import BOX, kind_of
 from ttt_utils.data.pixels import in_threads
 from ttt_utils.field.folders import in_number_order
 from ttt_utils.files import atomic
@@ -30,8 +31,7 @@ _PREVIEWED = (".tif", ".tiff", ".heic", ".heif", ".hif")
 
 def review_page(table: pd.DataFrame, classes: Sequence[str], root: Path, out: Path) -> str:
     """The page that belongs beside `out`. Previews of photos that browsers cannot show go to a folder there."""
-    files = table[(table["status"] == OK) & table["row"].notna()]
-    files = files.sort_values("path", key=in_number_order, kind="stable")
+    files = table.dropna(subset="row").sort_values("path", key=in_number_order, kind="stable")
     photos = files.drop_duplicates("row").sort_values(["rank", "burst", "time"], kind="stable")
     empty = next((name for name in classes if kind_of(name) == "empty"), "empty")
     copies = files[files.duplicated("row")].groupby("row")["path"].agg(list)
@@ -54,7 +54,7 @@ def review_page(table: pd.DataFrame, classes: Sequence[str], root: Path, out: Pa
         "confidence": photos["confidence"],
         "guesses": photos["guesses"].where(place == 1),
         "given": photos["prediction"].where(photos["verified"].notna()),
-        "box": photos[["box_left", "box_top", "box_width", "box_height"]].to_numpy(float).tolist(),
+        "box": photos[BOX].to_numpy(float).tolist(),
     }
     content = {
         "folder": root.resolve().name,
@@ -75,10 +75,9 @@ def review_page(table: pd.DataFrame, classes: Sequence[str], root: Path, out: Pa
 
 def _proposals(photos: pd.DataFrame, empty: str) -> pd.Series:
     """What confirming gives each frame. Its animals get the burst's leading species, or one slip would make two."""
-    kinds = photos["prediction"].map({name: kind_of(name) for name in photos["prediction"].unique()})
-    animals = photos[kinds == "animal"]
-    votes = animals.groupby(["burst", "prediction"])["confidence"].transform("sum")
-    leading = animals.loc[votes.sort_values(kind="stable").index].groupby("burst")["prediction"].transform("last")
+    kinds = photos["prediction"].map(functools.cache(kind_of))
+    votes = photos[kinds == "animal"].groupby(["burst", "prediction"])["confidence"].transform("sum")
+    leading = photos.loc[votes.sort_values(kind="stable").index].groupby("burst")["prediction"].transform("last")
     return leading.reindex(photos.index).fillna(photos["prediction"]).mask(kinds == "empty", empty)
 
 

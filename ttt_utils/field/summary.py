@@ -61,8 +61,8 @@ def write_survey(
 
 
 def _in_deployments(seen: pd.DataFrame, places: pd.DataFrame) -> pd.DataFrame:
-    """With the `deployment` that last started at each photo's camera, or else its first."""
-    starts = places.dropna(subset="start").sort_values("start").reset_index(names="deployment")
+    """With the `deployment` that last started at each photo's camera, or else its first. `places` are in that order."""
+    starts = places.dropna(subset="start").reset_index(names="deployment")
     starts = starts[["camera", "start", "end", "deployment"]].astype({"camera": seen["camera"].dtype})
     rows = pd.merge_asof(seen.sort_values("time"), starts, left_on="time", right_on="start", by="camera")
     first = rows["camera"].map(starts.groupby("camera")["deployment"].first())
