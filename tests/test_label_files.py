@@ -130,6 +130,13 @@ def test_a_bad_row_is_told_and_spoils_no_other(row, told, root):
     assert told in " ".join(found.notes) and set(found.data.classes) <= set(CLASSES)
 
 
+def test_bad_rows_of_both_files_are_told(root):
+    (checked := root.parent / "checked.csv").write_text("path,label\nb.jpg,empty\nlost.jpg,empty\n")
+    told = " ".join(labelled(root, f"{CLEAN}gone.jpg,empty,\n", verified=checked).notes)
+    assert "Label rows that match no photo (1): line 5" in told
+    assert "Verified rows that match no photo (1): line 3" in told
+
+
 def test_stray_quotes_swallow_no_rows_but_a_note_may_have_lines(root):
     saved = 'path,label,notes\nnorth/a.jpg,Élan,"big\nb.jpg,Élan,\nsü/a.jpg,Élan,12"\nc.jpg,Élan,"old,\nlame"\n'
     found = labelled(root, saved)

@@ -95,7 +95,8 @@ def survey(photos: PhotoFolder, size: tuple[int, int], cache: Path, classes: Seq
         likely = _with_table(likely, table)
         source = "from the label file" if table["camera"].notna().any() else source
     if photos.verified:
-        verified = _still_there(match_rows(verified, likely, root, photos.verified, notes), likely, notes)
+        verified = match_rows(verified, likely, root, photos.verified, notes, "Verified rows")
+        verified = _still_there(verified, likely, notes)
         if verified.empty:
             reasons = " ".join(note for note in told(notes) if "rows" in note)
             raise StudyError(f"{photos.verified} verifies no photo in {root}. Give another file, or none. {reasons}")
