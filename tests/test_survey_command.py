@@ -92,6 +92,17 @@ def test_corrections_in_a_spreadsheet_are_a_persons(table, survey, tmp_path):
     ]
 
 
+def test_a_correction_of_a_copy_holds_for_its_photo(table, survey, tmp_path):
+    copies = table.loc[[11, 13]].assign(copy_of=table["path"], path=["copy 1.jpg", "copy 2.jpg"], prediction="otter")
+    remark = pd.DataFrame({"camera": ["checked in June"]})
+    assert "count once (2)" in survey(pd.concat([table, copies, remark]))
+    events = read(tmp_path / "events.csv")
+    assert events.query("Species == 'otter'")[["FileName", "photos", "verified"]].values.tolist() == [
+        ["12.jpg", "1", "yes"]
+    ]
+    assert set(events["Species"]) == {"deer", "fox", "otter"}
+
+
 def test_a_table_without_bursts_gets_them_from_its_times(table, survey, tmp_path):
     survey(table.query("camera == 'A'")[["path", "camera", "time", "prediction", "confidence", "status"]])
     assert read(tmp_path / "events.csv")["photos"].tolist() == ["1", "1", "4", "1", "3"]

@@ -30,12 +30,16 @@ def numbers(cells: pd.Series) -> pd.Series:
 def read_predictions(file: Path, notes: Notes) -> pd.DataFrame:
     """A row for each photo that was read and each name that it was given, as `sightings` takes them."""
     cells = read_table(file, _NEEDED, [*_OPTIONAL, "model_prediction"])
-    cells = cells.assign(**{name: "" for name in _OPTIONAL if name not in cells})
+    cells["model"] = cells.get("model_prediction", cells["prediction"])
+    cells = cells.reindex(columns=[*_NEEDED, *_OPTIONAL, "model"], fill_value="")
+    changed = cells["prediction"].map(words) != cells["model"].map(words)
+    cells["verified"] = is_ticked(cells["verified"], notes) | changed
     status = cells["status"].str.casefold()
     for reason, paths in cells["path"][status != OK].groupby(status):
         notes[f"Rows left out, with the status '{reason}'"] = paths
-    is_copy = cells["copy_of"].isin(cells["path"])
+    is_copy = cells["copy_of"].isin(set(cells["path"]) - {""})
     notes["Copies, which count once"] = cells["path"][is_copy]
+    said_of_copies = cells[cells["verified"] & filled(cells["prediction"])].groupby("copy_of")["prediction"].first()
     cells = cells[(status == OK) & ~is_copy]
     if cells.empty:
         raise StudyError(f"{file} has no row with the status {OK}. Give the table that `ttt-study predict` wrote.")
@@ -47,16 +51,16 @@ def read_predictions(file: Path, notes: Notes) -> pd.DataFrame:
     confidence = confidence.mask(cells["confidence"].str.endswith("%"), confidence / 100)
     require(file, cells["confidence"], confidence.between(0, 1) | ~filled(cells["confidence"]), "between 0 and 1")
 
-    given, model = cells["prediction"], cells.get("model_prediction", cells["prediction"])
-    verified = is_ticked(cells["verified"], notes)
-    verified |= given.map(words) != model.map(words)
+    # What a person said of a copy holds for the photo that is kept, unless they also checked that.
+    given = cells["prediction"].where(cells["verified"], cells["path"].map(said_of_copies))
+    verified, model = given.notna(), cells["model"]
     known = by_spelling(class_names(given[verified])) | by_spelling(set(model) - {""})
 
     @functools.cache
     def names(label: str) -> list[str]:
         return sorted(species_in(label, known)) or [UNKNOWN]
 
-    prediction = given.map(names).where(verified, model)
+    prediction = given.map(names, na_action="ignore").combine_first(model)
     unused = filled(cells["label"]) & ~verified
     notes["Photos whose `label` is not used here (give it to `predict --verified`)"] = cells["path"][unused]
     notes["Cameras whose clock was reset, so that its dates and hours are wrong"] = cells["camera"][time < EARLIEST]
