@@ -17,6 +17,7 @@ import torchvision
 from PIL import Image
 from pypdf import PdfReader
 from scipy.special import expit
+from test_zero_shot import tiny, tiny_folder  # noqa: F401 - fixtures
 
 from ttt_utils.data import pixels
 from ttt_utils.data.decoding import decode
@@ -208,6 +209,14 @@ def test_scores_count_every_labelled_photo_and_mark_training_cameras(folder, dat
     )
     assert re.search(rf"camera 3 +{len(trained)} .* yes", said) and said.count(" yes") == 1
     assert re.search(rf"unseen cameras +{len(rows)} +[\d.]+ +25.0", said) and "no class for person or vehicle" in said
+
+
+def test_a_label_that_is_on_no_list_of_species_is_scored_as_a_mistake(tiny, photos, tmp_path):  # noqa: F811
+    (labels := tmp_path / "labels.csv").write_text(f"path,label\n{min(photos.rglob('*.jpg'))},moose")
+    said = []
+    table = predict(photos, tiny, tmp_path / "out.csv", labels=labels, species="fox,deer", say=said.append)
+    assert table["unadapted_prediction"].notna().equals(table["label"].notna())
+    assert re.search(r"all cameras +1 +0.0 +0.0", "\n".join(said))
 
 
 def test_a_copied_card_and_other_names_change_no_answer(photos, models, tmp_path):

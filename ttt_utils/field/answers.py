@@ -21,7 +21,10 @@ GUESSES = 3
 
 
 def label_cameras(data: Dataset, unadapted: Predictor, chosen: Predictor, rows: pd.DataFrame) -> pd.DataFrame:
-    """The catalog's `rows`, with the answers and, where a camera was `left_unadapted`, the reason."""
+    """The catalog's `rows`, with the answers and, where a camera was `left_unadapted`, the reason.
+
+    Their `label` only tells, by being there or missing, which photos will be scored.
+    """
     after = answers(data, rows, chosen)
     no_clock = rows["time"].isna().groupby(rows["camera"]).transform("mean") > 0.5
     reason = pd.Series(None, rows.index, object)
@@ -29,7 +32,7 @@ def label_cameras(data: Dataset, unadapted: Predictor, chosen: Predictor, rows: 
     reason[after["confidence"].isna().groupby(rows["camera"]).transform("any")] = "adaptation diverged"
     asked = rows
     if is_zero_shot(chosen.model.spec.architecture.backbone) and isinstance(chosen.method, CameraAware):
-        asked = rows[reason.notna() | (rows["label"] >= 0)]  # for all, it would take longer than the answers did
+        asked = rows[reason.notna() | rows["label"].notna()]  # for all, it would take longer than the answers did
     before = answers(data, asked, unadapted) if len(asked) else after[:0]
     if before["confidence"].isna().any():
         raise StudyError(f"{unadapted.model.name} gives NaN even without adaptation. Check its weights.")

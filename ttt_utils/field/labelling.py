@@ -57,7 +57,8 @@ def label_folder(
     found = survey(photos, model.spec.size, work, model.spec.classes)
     for note in found.notes:
         say(note)
-    rows = label_cameras(found.data, choose(model, "source")[0], chosen, found.data.catalog)
+    labels = found.files.groupby("row")["label"].first()  # the catalog lacks those that are no class
+    rows = label_cameras(found.data, choose(model, "source")[0], chosen, found.data.catalog.assign(label=labels))
     for reason, cameras in rows.groupby("left_unadapted")["camera"].unique().items():
         say(f"The unadapted predictions are kept where {reason}: {', '.join(cameras)}.")
     answered = in_words(rows, model.spec.classes).round(dict.fromkeys(["confidence", "presence", *BOX], 3))
