@@ -42,17 +42,22 @@ tuning:
   tttpp: {epochs: 4, lr: [1e-4, 1e-3]}
   ttt: {steps: 1, copies: 2, lr: 1e-3}
   ttt-online: {copies: 2, lr: 1e-4}
+  rotta: {lr: 1e-3}
+  roid: {lr: 1e-3}
+  deyo: {lr: 1e-3}
   cotta: {views: 1, lr: 1e-3, momentum: 0.9}
   noise-robust: {views: 1, lr: 1e-3, momentum: 0.9}
 explain: {draws: 1, stream_photos: 12}
 aware: {folds: 2, limits: [2], variants: {wider: {width: 80}}}
 diagnostic_photos: 5
-control: {methods: null, corruptions: [grain], episodic_photos: 10, moons_steps: 50}
+control: {methods: null, corruptions: [grain], episodic_photos: 10, moons_steps: 50, clean_lr: 1e-3}
 continual:
   noise: [0]
   studied_at: 0
+  momenta: [0.9]
+  cotta_parts: true
   tuning: {cotta: {views: 1, momentum: 0.9}, noise-robust: {views: 1, momentum: 0.9}}
-aggregation: {magnitudes: 1, models: {again: {}}, larger: {deeper: {backbone: resnet18_slim, epochs: 1}}}
+aggregation: {magnitudes: 1, splits: 2, models: {again: {}}, larger: {deeper: {backbone: resnet18_slim, epochs: 1}}}
 tracking: {momenta: [0.5, 1], steps: 1}
 """
 
@@ -152,7 +157,7 @@ def test_the_notebooks_record_what_they_should(out):
     aware = notes(out, "07")
     assert aware["by_limit"]["test"]["all"] == list(aware["gains"]["test"].values())
     assert aware["gains"]["held-out"]["high"] >= 0
-    assert len(notes(out, "08")["claims"]) == 7 and notes(out, "08")["gains"]["bn"]["value"] > 0
+    assert len(notes(out, "08")["claims"]) == 14 and notes(out, "08")["gains"]["bn"]["value"] > 0
 
 
 def test_the_later_notebooks_record_what_they_should(out):
@@ -167,7 +172,9 @@ def test_the_later_notebooks_record_what_they_should(out):
     clean, tracking = notes(out, "11")["clean"], pd.read_csv(out / "tracking.csv")
     assert min(clean["videowalk"], clean["mast"]) > clean["copy"] + 0.15
     assert list(tracking) == ["tracker", "method", "protocol", "shift", "video", "j", "f"]
-    assert len(tracking.drop_duplicates(list(tracking)[:5])) == len(tracking) == (2 * 4 + 1) * 2 * 2 * 3
+    assert (
+        len(tracking.drop_duplicates(list(tracking)[:5])) == len(tracking) == (2 * 4 + 1) * 2 * 2 * 3 + 2 * (2 + 3 * 3)
+    )
     assert len(list(out.glob("masks/mast/ttt/val-0/*.png"))) == 10
 
 

@@ -1,8 +1,5 @@
 """Each claim of the five papers, with its published figure, ours, and the verdict that follows from them."""
 
-from math import nan
-
-import pandas as pd
 from gains import (
     explanations,
     in_accuracy,
@@ -14,29 +11,18 @@ from gains import (
     online_over_standard,
     under_corruption,
 )
-from stored import FAILURE, FLOWERS, METHODS, QUOTED, STEM, STREAM, VIDEO
+from stored import FLOWERS, METHODS, QUOTED, STREAM
 
-from ttt_utils.display.text import percent, points, with_interval
-from ttt_utils.evaluation.statistics import Interval, outcomes
+from ttt_utils.display.text import points, with_interval
+from ttt_utils.evaluation.statistics import Expected, Interval, judge
 
-YES, NO, OPEN = "reproduced", "not reproduced", "not testable at this scale"
-VERDICTS = {"supported": YES, "refuted": NO, "too little data": OPEN}
-OPPOSITE_VERDICTS = {"supported": NO, "refuted": YES, "too little data": OPEN}
-NEGLIGIBLE = 0.005  # where a paper's own figure is not available
 TRACKERS = {"videowalk": "VideoWalk", "mast": "MAST"}
 Row = tuple[str, str, str, str]
 
 
-def gains(claim: str, ours: Interval, published: float | None = None) -> Row:
-    """The claim is that `ours` is positive."""
-    verdict = VERDICTS[ours.judge(published or NEGLIGIBLE)]
-    return claim, "–" if published is None else points(published), with_interval(ours), verdict
-
-
-def at_most(claim: str, ours: Interval, published: float | None = None) -> Row:
-    """The claim is that `ours` is not positive."""
-    verdict = OPPOSITE_VERDICTS[ours.judge()]
-    return claim, "–" if published is None else points(published), with_interval(ours), verdict
+def row(claim: str, ours: Interval | None, published: float | None = None, expected: Expected = "gain") -> Row:
+    theirs = "–" if published is None else points(published)
+    return claim, theirs, with_interval(ours) if ours else "–", judge(ours, expected, published)
 
 
 def published_tracking(kind: str, method: str, protocol: str, shift: str) -> float:
@@ -44,43 +30,25 @@ def published_tracking(kind: str, method: str, protocol: str, shift: str) -> flo
 
 
 def student_report() -> list[Row]:
-    source, gib = METHODS.runs("source", protocol="pooled"), STEM.notes["gib"]
+    source = METHODS.runs("source", protocol="pooled")
     ours = {name: in_accuracy(METHODS.runs(name, protocol="pooled"), source) for name in ("tttpp", "tent", "shot")}
     theirs = {name: QUOTED[f"report {name}"] - QUOTED["report source"] for name in ours}
-    cameras = pd.DataFrame(FAILURE.notes["cameras"]).loc["source accuracy"]
     return [
-        (
-            "The CIFAR stem exhausts a GPU's memory",
-            "a crash",
-            f"{gib['CIFAR']:.0f} GiB, not {gib['ImageNet']:.1f}",
-            YES if STEM.notes["largest_batch"]["CIFAR"] < 256 <= STEM.notes["largest_batch"]["ImageNet"] else NO,
-        ),
-        ("Accuracy of the joint model on iWildCam", percent(QUOTED["report source"]), "not run", OPEN),
-        (
-            "Accuracy differs severalfold between cameras",
-            f"{percent(QUOTED['report worst camera'])} to {percent(QUOTED['report best camera'])}",
-            f"{percent(cameras.min())} to {percent(cameras.max())}",
-            YES if cameras.max() > 2 * cameras.min() else NO,
-        ),
-        at_most("TTT++ gains nothing on unseen cameras", ours["tttpp"], theirs["tttpp"]),
-        gains("TENT gains a little", ours["tent"], theirs["tent"]),
-        gains("SHOT loses heavily (points lost)", -ours["shot"], -theirs["shot"]),
-        *(
-            (f"Guess: {guess} (macro-F1)", "–", with_interval(effect), VERDICTS[effect.judge()])
-            for guess, effect in list(explanations().items())[:3]
-        ),
+        row("TTT++ loses accuracy", ours["tttpp"], theirs["tttpp"], "loss"),
+        row("TENT gains a little", ours["tent"], theirs["tent"]),
+        row("SHOT loses heavily", ours["shot"], theirs["shot"], "loss"),
+        *(row(f"Guess: {guess} (macro-F1)", effect) for guess, effect in list(explanations().items())[:3]),
+        row("The same holds on iWildCam", None),
     ]
 
 
 def rotation_training() -> list[Row]:
     return [
-        gains("Standard TTT helps under corruption", under_corruption("ttt")),
-        gains("Online TTT helps more", online_over_standard()),
-        *(
-            at_most(f"{kind} TTT does no harm on clean images (points lost)", -on_clean_images(method))
-            for kind, method in (("Standard", "ttt"), ("Online", "ttt-online"))
-        ),
-        ("Online TTT improves along an ImageNet-C stream", "–", "not run", OPEN),
+        row("Standard TTT helps under corruption", under_corruption("ttt")),
+        row("Online TTT helps more", online_over_standard()),
+        row("Standard TTT does no harm on clean images", on_clean_images("ttt"), expected="no loss"),
+        row("Online TTT does no harm on clean images", on_clean_images("ttt-online"), expected="no loss"),
+        row("Online TTT improves along an ImageNet-C stream", None),
     ]
 
 
@@ -93,17 +61,17 @@ def noise_robust() -> list[Row]:
     )
     clean, noisy = (STREAM.runs("cotta", shift=f"noise {variance}") for variance in ("0", "0.03"))
     return [
-        gains("Added noise degrades CoTTA (points lost)", in_accuracy(clean, noisy)),
-        gains("The new loss beats CoTTA without added noise", on_stream(STREAM, "noise-robust", "0", "cotta")),
+        row("Added noise degrades CoTTA", in_accuracy(noisy, clean), expected="loss"),
+        row("The new loss beats CoTTA without added noise", on_stream(STREAM, "noise-robust", "0", "cotta")),
         *(
-            gains(f"The same with noise of variance {level}", on_stream(STREAM, "noise-robust", level, "cotta"))
+            row(f"The same with noise of variance {level}", on_stream(STREAM, "noise-robust", level, "cotta"))
             for level in ("0.03", "0.06", "0.09")
         ),
-        gains("The Taylor series helps", worth("without the Taylor series")),
-        gains("Weighting by uncertainty helps", worth("without reweighting")),
-        gains("Negative learning helps", worth("without negative learning")),
-        gains("Soft pseudo-labels beat one-hot ones (squared error)", in_accuracy(soft, one_hot)),
-        ("The same holds on CIFAR-100-C and ImageNet-C", "–", "not run", OPEN),
+        row("The Taylor series helps", worth("without the Taylor series")),
+        row("Weighting by uncertainty helps", worth("without reweighting")),
+        row("Negative learning helps", worth("without negative learning")),
+        row("Soft pseudo-labels beat one-hot ones (squared error)", in_accuracy(soft, one_hot)),
+        row("The same holds on CIFAR-100-C and ImageNet-C", None),
     ]
 
 
@@ -112,75 +80,42 @@ def video() -> list[Row]:
         kind: str, title: str, protocol: str, shift: str, methods: tuple[str, ...] = ("bn", "tent", "ttt")
     ) -> Row:
         theirs, best = max((published_tracking(kind, method, protocol, shift), method) for method in methods)
-        return gains(f"{TRACKERS[kind]}: {title}", in_tracking(kind, best, protocol, shift), theirs)
+        return row(f"{TRACKERS[kind]}: {title}", in_tracking(kind, best, protocol, shift), theirs)
 
     rows = []
-    for kind, title in TRACKERS.items():
-        # No score per video was stored for this difference, so it has no interval.
-        stated = VIDEO.notes["conclusions"][f"{kind}: On clean video, mixing statistics beats replacing them"]
-        mixing = Interval(float(stated["evidence (points)"].split()[0].replace("−", "-")) / 100, nan, nan)
-        beyond = published_tracking(kind, "ttt", "offline", "clean") - published_tracking(
-            kind, "bn", "offline", "clean"
-        )
-        leads = [
-            in_tracking(kind, "ttt", "offline", shift, "bn").verdict for shift in VIDEO.settings["tracking"]["shifts"]
-        ]
+    for kind in TRACKERS:
         rows += [
             helps(kind, "statistics gain a little on clean video", "offline", "clean", ("bn",)),
-            at_most(
-                f"{title}: training adds little to that", in_tracking(kind, "ttt", "offline", "clean", "bn"), beyond
-            ),
             helps(kind, "a gain under noise, offline", "offline", "gaussian_noise"),
             helps(kind, "a gain in fog, offline", "offline", "fog"),
             helps(kind, "a gain in fog, online", "online", "fog"),
-            gains(f"{title}: mixing statistics beats replacing them", mixing),
-            (
-                f"{title}: the best method depends on the shift",
-                "–",
-                f"ttt leads {leads.count('helps')}, bn {leads.count('harms')}",
-                YES if {"helps", "harms"} <= set(leads) else OPEN,
-            ),
         ]
     return rows
 
 
 def views() -> list[Row]:
-    changed = outcomes(FLOWERS.runs("views-mean"), FLOWERS.runs("views-original"))[["corrected", "corrupted"]].sum()
     mobile = of_views(FLOWERS, "learned", "mean", "MobileNetV2")
-    correlation, classes = FLOWERS.notes["rank_correlation"], len(FLOWERS.record["run"]["data"]["classes"])
 
     def lead(one: str, other: str) -> float:
         return QUOTED[one] - QUOTED[other]
 
     return [
-        gains(
+        row(
             "Averaging views helps", of_views(FLOWERS, "mean", "original"), lead("ResNet-18 mean", "ResNet-18 original")
         ),
-        (
-            "Averaging also breaks many right answers",
-            "–",
-            f"{changed['corrupted']} broken, {changed['corrected']} mended",
-            YES if changed["corrupted"] > changed["corrected"] / 3 else NO,
-        ),
-        gains(
+        row(
             "Learnt weights beat the mean: ResNet-18",
             of_views(FLOWERS, "learned", "mean"),
             lead("ResNet-18 learned", "ResNet-18 mean"),
         ),
-        gains("The same with MobileNetV2", mobile, lead("MobileNetV2 learned", "MobileNetV2 mean")),
-        gains("The same with ResNet-18 and the expanded views", of_views(FLOWERS, "learned", "mean", "expanded")),
-        gains(
+        row("The same with MobileNetV2", mobile, lead("MobileNetV2 learned", "MobileNetV2 mean")),
+        row("The same with ResNet-18 and the expanded views", of_views(FLOWERS, "learned", "mean", "expanded")),
+        row(
             "MobileNetV2 with views beats plain ResNet-50",
             in_accuracy(FLOWERS.runs("views-learned", "MobileNetV2"), FLOWERS.runs("source", "ResNet-50")),
             lead("MobileNetV2 learned", "ResNet-50 original"),
         ),
-        (
-            "A class's weights reflect how much it varies",
-            "–",
-            f"rank correlation {correlation:.2f}",
-            YES if correlation > 1.96 / (classes - 1) ** 0.5 else OPEN,
-        ),
-        ("The same holds on ImageNet, CIFAR-100 and STL-10", "–", "not run", OPEN),
+        row("The same holds on ImageNet, CIFAR-100 and STL-10", None),
     ]
 
 

@@ -37,10 +37,10 @@
 #let plot(name, caption) = figure(image(name + ".svg", width: 100%), caption: caption)
 
 #let verdicts = results.claims.values().join().map(row => row.last())
-#let counted(verdict) = verdicts.filter(given => given == verdict).len()
+#let counted(..wanted) = verdicts.filter(given => given in wanted.pos()).len()
 
 #let claims(titles) = {
-  let inks = ("reproduced": rgb("006b4f"), "not reproduced": rgb("b3261e"))
+  let inks = ("supported": rgb("006b4f"), "same size": rgb("006b4f"), "refuted": rgb("b3261e"))
   set table(inset: (x: 3pt, y: 2.5pt))
   show table: set text(size: 8.5pt)
   ruled(

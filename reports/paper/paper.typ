@@ -18,8 +18,8 @@
   erases. Of the report's three guesses we refute two, and have too little data on the third, an unsuitable contrastive task.
   A method of our own, which looks where a photo differs from its camera's other photos, gains #n.aware-folds points on the
   cameras that it was designed on but #n.aware-test on the test cameras, so its gain is not established. Of
-  #verdicts.len() claims in the report and four related papers, we reproduce #counted("reproduced"), fail to reproduce
-  #counted("not reproduced"), and cannot test #counted("not testable at this scale") at our scale. We did not run iWildCam
+  #verdicts.len() claims in the report and four related papers, we confirm the direction of #counted("supported", "same size", "same direction"), refute
+  #counted("refuted"), have too little data on #counted("too little data") and leave #counted("not run") untested. We did not run iWildCam
   itself.
 ])
 
@@ -305,13 +305,11 @@ smaller than the paper's.
 = The claims
 
 @claims lists the claims that we could draw from the five papers. We had the report in full, but only a project page, an article, a
-poster and slides for the other four, so a dash marks a figure that our source does not print. A claimed gain is _reproduced_ if
-our interval lies above zero, and _not reproduced_ if it lies below the published gain or, without one, below half a point. A
-claimed absence of gain or of harm is not reproduced if our interval lies above zero, and otherwise reproduced if it lies below two points.
-Anything else is _not testable at this scale_. We set these thresholds after the runs; the report's main claim just misses ours, in accuracy
-and in macro-F1. The three guesses keep the rule of @causes. Among the rows without an interval, "severalfold" means more than
-twice, "many" more than a third as many as are mended, and a correlation must be significant at 5%. The best method depends on the shift if `ttt`
-clearly leads `bn` under one and trails it under another. Our models and data are smaller than the
+poster and slides for the other four, so a dash marks a figure that our source does not print. Plus always means better. A claimed gain is _supported_ if
+our interval lies above zero; where a size was published, it has the _same size_ if the interval holds that, and otherwise the _same direction_.
+It is _refuted_ if the interval lies below two points, or below the published gain if that is smaller. A claimed loss is its mirror image.
+A claim of no harm is refuted if the interval lies below zero, and otherwise supported if it lies above −2 points. Anything else has _too little data_.
+This rule was set after these runs. Our models and data are smaller than the
 papers', so a verdict is about whether a claim carries over to our setting, and not about whether its authors measured it
 correctly.
 

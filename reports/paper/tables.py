@@ -7,7 +7,7 @@ from stored import AWARE, CONTROL, FAILURE, FLOWERS, HERE, METHODS, OBJECTS, QUO
 
 from ttt_utils.display.tables import comparison
 from ttt_utils.display.text import percent, points, spread, with_interval
-from ttt_utils.evaluation.statistics import difference, mean_score
+from ttt_utils.evaluation.statistics import difference, judge, mean_score
 
 CHANGES = {
     "source": "nothing",
@@ -48,7 +48,7 @@ def hypotheses() -> pd.DataFrame:
             "hypothesis": name,
             "predicted to be positive": FAILURE.notes["hypotheses"][name]["predicted to be positive"],
             "measured": with_interval(effect),
-            "verdict": effect.judge(),
+            "verdict": judge(effect),
         }
         for name, effect in explanations().items()
     )
