@@ -18,4 +18,4 @@ def test_the_committed_paper_follows_from_the_committed_results(tmp_path, offlin
     built, committed = (words(folder / "study.pdf") for folder in (tmp_path, REPORTS))
     # Counted, since another release of a library may lay the same text out otherwise.
     assert sorted(filter(str.isdigit, built)) == sorted(filter(str.isdigit, committed)), "Run: make paper"
-    assert "same direction" in built and not re.search(r"\b(nan|diverged)\b", built)
+    assert "same size" in built and not re.search(r"\b(nan|diverged)\b", built)

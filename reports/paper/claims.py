@@ -37,7 +37,7 @@ def student_report() -> list[Row]:
         row("TTT++ loses accuracy", ours["tttpp"], theirs["tttpp"], "loss"),
         row("TENT gains a little", ours["tent"], theirs["tent"]),
         row("SHOT loses heavily", ours["shot"], theirs["shot"], "loss"),
-        *(row(f"Guess: {guess} (macro-F1)", effect) for guess, effect in list(explanations().items())[:3]),
+        *(row(f"Guess: {guess} (macro-F1)", effect) for guess, effect in list(explanations().items())[:2]),
         row("The same holds on iWildCam", None),
     ]
 
@@ -45,7 +45,7 @@ def student_report() -> list[Row]:
 def rotation_training() -> list[Row]:
     return [
         row("Standard TTT helps under corruption", under_corruption("ttt")),
-        row("Online TTT helps more", online_over_standard()),
+        row("Online TTT beats standard TTT", online_over_standard()),
         row("Standard TTT does no harm on clean images", on_clean_images("ttt"), expected="no loss"),
         row("Online TTT does no harm on clean images", on_clean_images("ttt-online"), expected="no loss"),
         row("Online TTT improves along an ImageNet-C stream", None),
@@ -64,7 +64,10 @@ def noise_robust() -> list[Row]:
         row("Added noise degrades CoTTA", in_accuracy(noisy, clean), expected="loss"),
         row("The new loss beats CoTTA without added noise", on_stream(STREAM, "noise-robust", "0", "cotta")),
         *(
-            row(f"The same with noise of variance {level}", on_stream(STREAM, "noise-robust", level, "cotta"))
+            row(
+                f"The new loss beats CoTTA at noise of variance {level}",
+                on_stream(STREAM, "noise-robust", level, "cotta"),
+            )
             for level in ("0.03", "0.06", "0.09")
         ),
         row("The Taylor series helps", worth("without the Taylor series")),

@@ -11,6 +11,7 @@ from stored import (
     HERE,
     JOINT,
     METHODS,
+    NAMED,
     NIGHT_STREAM,
     NIGHT_VIEWS,
     OWN,
@@ -22,7 +23,7 @@ from stored import (
 )
 
 from ttt_utils.display.text import listed, percent, points, spread, with_interval
-from ttt_utils.evaluation.statistics import Interval, difference, mean_interval, mean_score
+from ttt_utils.evaluation.statistics import difference, mean_interval, mean_score, outcomes
 
 
 def intervals() -> dict[str, str]:
@@ -30,22 +31,17 @@ def intervals() -> dict[str, str]:
     streams = pd.DataFrame(FAILURE.notes["stream_gains"]["tttpp"])
     mast = VIDEO.notes["recovery"]["mast/offline"]
 
-    def rung(name: str, above: str) -> Interval:
-        return difference(*(TTTPP.runs("tttpp", f"ladder: {step}") for step in (name, above)))
-
     found = {
         "pooled": gains.on_cameras("tttpp", "pooled"),
         "per-camera": gains.on_cameras("tttpp", "per-camera"),
         "on-validation": difference(OWN.runs("tttpp", split="val"), OWN.runs("source", split="val")),
         "beyond-refresh": difference(TTTPP.runs("tttpp", seed=0), TTTPP.runs("tttpp", "BN refresh only")),
         "joint": difference(source, JOINT.runs("source", "supervised")),
-        "rung-contrast": rung("the contrastive term", "views that crop"),
-        "rung-tuning": rung("tuning on validation", "one camera at a time"),
         "balanced": mean_interval(streams["balanced"]),
         "skewed": mean_interval(streams["skewed"]),
         "aware-folds": gains.of_aware("held-out"),
         "aware-test": gains.of_aware("test"),
-        "aware-one": gains.by_limit("test")["1"],
+        "aware-without-best": gains.of_aware_without_best_camera(),
         "aware-over-probe": difference(AWARE.runs("camera-aware"), AWARE.runs("linear-probe", "linear probe")),
         **{f"cifar-{name}": gains.under_corruption(name) for name in ("tttpp", "bn", "ttt", "ttt-online")},
         "cotta": gains.on_stream(STREAM, "cotta", "0"),
@@ -56,6 +52,7 @@ def intervals() -> dict[str, str]:
         "drift": gains.of_variant("noise-robust", "pass 4"),
         "released": gains.of_variant("noise-robust", "with the released loss"),
         "learned": gains.of_views(FLOWERS, "learned", "mean"),
+        "aug": gains.of_views(FLOWERS, "aug", "mean"),
         "learned-expanded": gains.of_views(FLOWERS, "learned", "mean", "expanded"),
         "night-views": gains.of_views(NIGHT_VIEWS, "mean", "original"),
         "night-views-whole": difference(NIGHT_VIEWS.runs("views-mean"), NIGHT_VIEWS.runs("source")),
@@ -64,8 +61,35 @@ def intervals() -> dict[str, str]:
     return {name: with_interval(interval) for name, interval in found.items()}
 
 
+def _answers(method: str) -> pd.Series:
+    return pd.concat(run.predictions["prediction"] for run in METHODS.runs(method, protocol="per-camera"))
+
+
+def _gain_by_camera(method: str) -> pd.Series:
+    table = outcomes(*(METHODS.runs(name, protocol="per-camera") for name in (method, "source")))
+    return (table["right"].astype(int) - table["was_right"]).groupby(table["camera"]).mean()
+
+
+def from_names() -> dict[str, str]:
+    found = {}
+    for title, chapter in NAMED.items():
+        ours = chapter.variant("camera-aware")
+        photos = ours[0].predictions
+        of_set = {
+            "score": percent(mean_score(ours)),
+            "plain": percent(mean_score(chapter.variant("source"))),
+            "photos": f"{len(photos):,}",
+            "cameras": str(photos["camera"].nunique()),
+        }
+        baselines = {"gain": "source", "stata": "stata", "stata-time": "stata + time", "full": "full pipeline"}
+        of_set |= {name: with_interval(difference(ours, chapter.variant(base))) for name, base in baselines.items()}
+        found |= {f"{title.lower()}-{name}": text for name, text in of_set.items()}
+    return found
+
+
 def percentages() -> dict[str, str]:
-    effects, ladder, calibration = FAILURE.notes["effects"], TTTPP.notes["ladder"], OWN.notes["calibration_error"]
+    ladder = TTTPP.notes["ladder"]
+    calibration = OWN.notes["calibration_error"]
     dino, spot = "DINOv2-B at 336 pixels", pd.read_csv(HERE / "spot_check.csv")
     found = {
         "dino-probe": mean_score(AWARE.runs("linear-probe", dino, split="held-out")),
@@ -77,12 +101,7 @@ def percentages() -> dict[str, str]:
         "report-recipe": ladder["the report's recipe"]["source"],
         "mended-recipe": ladder["a fine-tuning rate"]["source"],
         "oracle": mean_score(TTTPP.runs("tttpp", "oracle"), "accuracy") - mean_score(TTTPP.runs("tttpp"), "accuracy"),
-        **{
-            f"clean-{name}": mean_score(STREAM.runs(name, "clean photos after pass 4"), "accuracy")
-            for name in ("cotta", "noise-robust")
-        },
-        "corrected": effects["tttpp"]["corrected"],
-        "corrupted": effects["tttpp"]["corrupted"],
+        "eata-sar": (_answers("eata") == _answers("sar")).mean(),
         "rotation": METHODS.notes["pretext"]["test"]["rotation_accuracy"],
         "added-error": CONTROL.notes["added_error"],
         "moons-last": CONTROL.notes["moons"]["tttpp"]["last"],
@@ -133,13 +152,13 @@ def facts() -> dict[str, str]:
     photos = JOINT.runs("source")[0].predictions
     shares = pd.crosstab(photos["label"], photos["camera"], normalize="columns", margins=True)
     from_even = (shares - 1 / len(shares)).abs().sum() / 2
-    weak = [
-        [mean_score(FAILURE.runs(name, f"{share}% of the labels")) for name in ("source", "tttpp")]
-        for share in (10, 30, 100)
-    ]
+    weak = [mean_score(FAILURE.runs("source", f"{share}% of the labels")) for share in (10, 30, 100)]
     others = {
-        "weak-sources": listed(percent(source) for source, _ in weak),
-        "weak-gains": listed(points(adapted - source) for source, adapted in weak),
+        "weak-sources": listed(map(percent, weak)),
+        **{
+            f"rank-{name}": f"{_gain_by_camera(name).corr(from_even, 'spearman'):.2f}".replace("-", "−")
+            for name in ("bn", "tent", "tttpp")
+        },
         "pooled-distance": f"{from_even['All']:.2f}",
         "camera-distance": f"{from_even.drop('All').median():.2f}",
         "source": spread([run.scores["macro_f1"] for run in JOINT.runs("source")]),
@@ -154,4 +173,4 @@ def facts() -> dict[str, str]:
         "aware-best-camera": points(max(AWARE.notes["by_camera"]["camera-aware"].values())),
         "quoted-learned": points(QUOTED["ResNet-18 learned"] - QUOTED["ResNet-18 mean"]),
     }
-    return intervals() | percentages() | counts() | others
+    return intervals() | percentages() | counts() | from_names() | others

@@ -3,13 +3,14 @@
 import numpy as np
 import pandas as pd
 import seaborn as sns
-from gains import RIVALS, by_limit, of_aware, on_cameras, on_stream, under_corruption
+from diagram import diagram
+from gains import RIVALS, by_limit, of_aware, on_cameras, under_corruption
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from stored import CONTROL, DATA, FAILURE, JOINT, NIGHT_STREAM, STREAM, TTTPP
 
 from ttt_utils.display.plots import colour, gain_curves, panels
-from ttt_utils.evaluation.statistics import Interval
+from ttt_utils.evaluation.statistics import Interval, mean_score
 
 
 def _bar(axes: Axes, row: float, name: str, gain: Interval) -> None:
@@ -58,7 +59,7 @@ def ladder() -> Figure:
     axes.hlines(rows, scores["source"], scores["tttpp"], color="#bdbdbd")
     for name in scores:
         axes.plot(scores[name], rows, "o", color=colour(name), label=name)
-    axes.set_yticks(rows, scores.index)
+    axes.set_yticks(rows, scores.index.str.replace("a fine-tuning rate", "a lower learning rate"))
     axes.set(xlabel="test macro-F1 (%)", ylim=(len(scores) - 0.5, -0.5))
     figure.legend(loc="outside right center", frameon=False)
     return figure
@@ -74,28 +75,18 @@ def mechanism() -> Figure:
     streams.set_xticks(
         range(4), [f"{name}\n{kind}" for name, of in FAILURE.notes["stream_gains"].items() for kind in of]
     )
-    streams.set(title="Streams that look alike", ylabel="Δ accuracy (points)")
-    for name, effect in FAILURE.notes["effects"].items():
-        gain = 100 * (effect["corrected"] - effect["corrupted"])
-        spreads.plot(effect["spread"], gain, "o", color=colour(name), label=name, markersize=5)
+    streams.set(title="Streams built with labels", ylabel="Δ accuracy (points)")
+    for name in ("source", "bn", "tent", "shot", "tttpp"):
+        effect = FAILURE.notes["effects"][name]
+        place = effect["spread"], 100 * (effect["corrected"] - effect["corrupted"])
+        spreads.plot(*place, "o", color=colour(name), markersize=5)
+        spreads.annotate(name, place, (4, 3), textcoords="offset points", size=8)
+    spreads.margins(0.15)
     spreads.axvline(FAILURE.notes["true_spread"], color="grey", linestyle=":", label="true labels")
     spreads.set(title="Real cameras", xlabel="effective classes in a camera's predictions")
     for axes in (streams, spreads):
         axes.axhline(0, color=colour("source"), linewidth=1)
-    figure.legend(loc="outside right center", frameon=False, fontsize=7, labelspacing=0.3)
-    return figure
-
-
-def shift_maps() -> Figure:
-    cells = pd.DataFrame(FAILURE.notes["shift_map"])
-    figure, axes = panels(cells["method"].nunique(), 2.3, sharey=True)
-    reach = max(1.0, 100 * cells["gain"].abs().max())
-    cells = cells.assign(points=100 * cells["gain"], text=(100 * cells["gain"]).map("{:+z.0f}".format))
-    for panel, (name, rows) in zip(axes, cells.groupby("method", sort=False), strict=True):
-        points, text = (rows.pivot(index="species", columns="looks", values=part)[::-1] for part in ("points", "text"))
-        sns.heatmap(points, annot=text, fmt="", cmap="RdBu", vmin=-reach, vmax=reach, cbar=False, ax=panel)
-        panel.set(title=name, xlabel="appearance shift", ylabel="label shift" if panel is axes[0] else "")
-    figure.text(1, 0, "simulated data", ha="right", va="top", color="#b3261e", size=7)
+    spreads.legend(frameon=False)
     return figure
 
 
@@ -107,20 +98,18 @@ def few_photos() -> Figure:
 
 def streams() -> Figure:
     figure, axes = panels(2, 2.4, sharey=True)
-    for panel, (title, chapter) in zip(
-        axes, {"Corrupted CIFAR-10": STREAM, "Night cameras": NIGHT_STREAM}.items(), strict=True
-    ):
-        panel.axhline(0, color=colour("source"), linewidth=1)
-        for number, (name, levels) in enumerate(chapter.notes["gains"].items()):
-            value, low, high = 100 * np.transpose([on_stream(chapter, name, level) for level in levels])
-            places = np.arange(len(levels)) + 0.07 * (number - 2.5)
-            panel.vlines(places, low, high, color=colour(name), linewidth=1.2)
-            panel.plot(places, value, "o-", color=colour(name), label=name, linewidth=0.8, markersize=3)
-        panel.set_xticks(range(len(levels)), list(levels))
+    chapters = {"Corrupted CIFAR-10": STREAM, "Night cameras": NIGHT_STREAM}
+    for panel, (title, chapter) in zip(axes, chapters.items(), strict=True):
+        levels = list(chapter.notes["gains"]["bn"])
+        for name in ("source", "bn", "cotta", "noise-robust"):
+            scores = [100 * mean_score(chapter.runs(name, shift=f"noise {level}"), "accuracy") for level in levels]
+            panel.plot(levels, scores, "o-", color=colour(name), label=name, linewidth=1, markersize=3)
+        labels = chapter.runs("source", shift="noise 0")[0].predictions["label"]
+        panel.axhline(100 * labels.value_counts(normalize=True).max(), color="grey", linestyle=":", label="chance")
         panel.set(title=title, xlabel="variance of the added noise")
-    axes[0].set_ylabel("Δ accuracy (points)")
+    axes[0].set_ylabel("accuracy (%)")
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside right center", frameon=False)
     return figure
 
 
-FIGURES = (headline, species_by_camera, ladder, mechanism, shift_maps, few_photos, streams)
+FIGURES = (headline, species_by_camera, ladder, mechanism, diagram, few_photos, streams)

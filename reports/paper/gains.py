@@ -76,6 +76,14 @@ def of_aware(split: str) -> Interval:
     return difference(aware_runs(split), AWARE.runs("source", "fine-tuned", split=split))
 
 
+def of_aware_without_best_camera() -> Interval:
+    by_camera = AWARE.notes["by_camera"]["camera-aware"]
+    sides = aware_runs("test"), AWARE.runs("source", "fine-tuned")
+    photos = sides[0][0].predictions
+    others = photos[photos["camera"] != max(by_camera, key=by_camera.get)]
+    return difference(*([run.on(others) for run in side] for side in sides))
+
+
 def by_limit(split: str) -> dict[str, Interval]:
     """The first seed's gain from `camera-aware`, by the photos of a camera that it may look at."""
     runs = {
@@ -107,7 +115,6 @@ def explanations() -> dict[str, Interval]:
     one, ten = (FAILURE.runs("tttpp", "26 photos", protocol=f"groups of about {size}") for size in (1, 10))
     streams = FAILURE.notes["stream_gains"]["tttpp"]
     return {
-        "the source model was too weak": _extra_gain("100% of the labels", "10% of the labels"),
         "the contrastive task does not fit": max(_extra_gain(task, usual) for task in mended),
         "there were too many test domains": difference(one, ten),
         "cameras differ in their species": mean_interval(np.subtract(streams["balanced"], streams["skewed"]).tolist()),

@@ -36,10 +36,14 @@
 
 #let plot(name, caption) = figure(image(name + ".svg", width: 100%), caption: caption)
 
-#let verdicts = results.claims.values().join().map(row => row.last())
-#let counted(..wanted) = verdicts.filter(given => given in wanted.pos()).len()
-
-#let claims(titles) = {
+#let claims(only: none) = {
+  let titles = (
+    report: [TTT++ on iWildCam @report; ours on the night cameras, pooled],
+    sun: [Test-time training @sun; ours on corrupted CIFAR-10],
+    noise: [Noise-robust continual adaptation @noise; our reconstruction, on corrupted CIFAR-10],
+    azimi: [Adaptation on video @azimi; ours on six videos, in points of J&F],
+    shanmugam: [Better aggregation of views @shanmugam; ours on Flowers-102],
+  )
   let inks = ("supported": rgb("006b4f"), "same size": rgb("006b4f"), "refuted": rgb("b3261e"))
   set table(inset: (x: 3pt, y: 2.5pt))
   show table: set text(size: 8.5pt)
@@ -50,7 +54,7 @@
     align: (left, right, right, left),
     ..for (key, rows) in results.claims {
       (table.cell(colspan: 4, inset: (top: 6pt), strong(titles.at(key))),)
-      for (..cells, verdict) in rows { (..cells, text(fill: inks.at(verdict, default: luma(80)), verdict)) }
+      for (..cells, verdict) in rows.filter(row => only == none or row.first() in only) { (..cells, text(fill: inks.at(verdict, default: luma(80)), verdict)) }
     },
   )
 }

@@ -31,6 +31,11 @@ class Chapter:
         names = ("model", "method", "protocol", "shift", "split", "seed", "labels_used")
         return [Evaluation(*map(row.get, names), _table(self.folder / row["predictions"])) for row in rows]
 
+    def variant(self, name: str) -> list[Evaluation]:
+        """Where the variant alone names a row."""
+        (method,) = {row["method"] for row in self.record["results"] if row["variant"] == name}
+        return self.runs(method, name)
+
 
 _table = cache(pd.read_parquet)
 
@@ -39,6 +44,7 @@ DATA, STEM, JOINT, TTTPP, METHODS, FAILURE, AWARE, NIGHT_STREAM, NIGHT_VIEWS, OW
 )
 CONTROL, STREAM = Chapter("cifar10", "08"), Chapter("cifar10", "09")
 FLOWERS, VIDEO = Chapter("flowers102", "10"), Chapter("davis", "11")
+NAMED = {"Caltech": Chapter("cct-night", "13"), "Missouri": Chapter("missouri", "13")}
 # J&F by tracker, protocol, shift, method and video. DAVIS weighs a video by its number of objects.
 TRACKED = (
     pd.DataFrame(VIDEO.record["tracking"])

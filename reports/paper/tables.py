@@ -3,7 +3,7 @@
 import pandas as pd
 from claims import TRACKERS, published_tracking
 from gains import PROTOCOLS, TASKS, explanations, on_cameras
-from stored import AWARE, CONTROL, FAILURE, FLOWERS, HERE, METHODS, OBJECTS, QUOTED, TRACKED, TTTPP, VIDEO
+from stored import AWARE, CONTROL, FAILURE, FLOWERS, HERE, METHODS, NAMED, OBJECTS, QUOTED, TRACKED, TTTPP, VIDEO
 
 from ttt_utils.display.tables import comparison
 from ttt_utils.display.text import percent, points, spread, with_interval
@@ -46,7 +46,9 @@ def hypotheses() -> pd.DataFrame:
     return pd.DataFrame(
         {
             "hypothesis": name,
-            "predicted to be positive": FAILURE.notes["hypotheses"][name]["predicted to be positive"],
+            "predicted to be positive": FAILURE.notes["hypotheses"][name]["predicted to be positive"].replace(
+                "mended", "corrected"
+            ),
             "measured": with_interval(effect),
             "verdict": judge(effect),
         }
@@ -80,6 +82,18 @@ def aware() -> pd.DataFrame:
             gain = "" if method == "source" else with_interval(difference(runs, source))
             rows[name] |= {split: percent(mean_score(runs)), f"Δ {split}": gain}
     return pd.DataFrame(rows.values())
+
+
+def names() -> pd.DataFrame:
+    titles = {"source": "plain zero-shot", "source + time": "plain zero-shot + time"}
+    rivals = ["transclip", "transclip + time", "stata", "stata + time"]
+    variants = [*titles, *rivals, "camera-aware", "no window", "no time averaging", "no self-training"]
+    table = pd.DataFrame({"method": [titles.get(variant, variant) for variant in variants]})
+    for title, chapter in NAMED.items():
+        runs = [chapter.variant(variant) for variant in variants]
+        table[title] = [percent(mean_score(run)) for run in runs]
+        table[f"Δ {title}"] = ["", *(with_interval(difference(run, runs[0])) for run in runs[1:])]
+    return table
 
 
 def aware_parts() -> pd.DataFrame:
@@ -199,6 +213,7 @@ TABLES = (
     parts,
     hypotheses,
     pretext,
+    names,
     aware,
     aware_parts,
     cameras,
