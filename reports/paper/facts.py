@@ -75,13 +75,14 @@ def from_names() -> dict[str, str]:
     for title, chapter in NAMED.items():
         ours = chapter.variant("camera-aware")
         photos = ours[0].predictions
+        trials = {name: trial["camera-aware"] - trial["source"] for name, trial in chapter.notes["trials"].items()}
         of_set = {
-            "score": percent(mean_score(ours)),
-            "plain": percent(mean_score(chapter.variant("source"))),
-            "photos": f"{len(photos):,}",
+            "points": f"{100 * difference(ours, chapter.variant('source')).value:.0f}",
+            "alternate": points(trials["species alternate"]),
+            "lone": points(trials["one photo at a time"]),
             "cameras": str(photos["camera"].nunique()),
         }
-        baselines = {"gain": "source", "stata": "stata", "stata-time": "stata + time", "full": "full pipeline"}
+        baselines = {"gain": "source", "stata": "stata", "stata-time": "stata + time"}
         of_set |= {name: with_interval(difference(ours, chapter.variant(base))) for name, base in baselines.items()}
         found |= {f"{title.lower()}-{name}": text for name, text in of_set.items()}
     return found

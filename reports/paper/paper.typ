@@ -6,7 +6,13 @@
 #assert.eq(results.tables.hypotheses.data.map(row => row.last()), ("too little data", "refuted", "supported"))
 
 #pad(x: 0.9cm, top: 0.4cm, text(10pt)[
-  *Abstract.* ABSTRACT
+  *Abstract.* Software that names the species in camera-trap photos gets worse at cameras that it has never seen. _Test-time adaptation_
+  promises to repair that from the new cameras' own photos, without labels. We tried #n.methods published methods on night photos from Caltech Camera Traps.
+  None clearly helped, and several did harm, although the same code works on a standard benchmark of corrupted images. A likely reason is that
+  each camera sees its own mix of species, which these methods erase as if it were a change of lighting. We propose to use a camera's other photos
+  differently: as a background against which to find the animal. Given only a list of species, this raised a pretrained model's score (macro-F1, out of 100)
+  by #n.missouri-points points on unseen cameras from Missouri Camera Traps. On Caltech it gained #n.caltech-points, which ten cameras cannot tell from chance.
+  Both samples are small, and the published methods were tried on one weak model, so these results are a first test and not a final one.
 ])
 
 = Introduction
@@ -25,7 +31,7 @@ We repeat their experiment on a smaller set of real photos, and make three contr
   same code works on corrupted CIFAR-10 (@reproduction, @headline).
 + *Evidence for one cause.* Each camera sees its own mix of species, and matching feature statistics erases that mix (@causes).
 + *A method that uses the camera differently.* It compares each photo with the same camera's other photos, to find the animal (@aware).
-  CONTRIBUTION
+  From a list of species alone, it beats plain zero-shot classification on one of two data sets. On the other, and with labels, its gain is not established.
 
 @related reproduces parts of four related papers. Every result is measured on real photos unless it is marked as simulated, counted or quoted.
 A pair of numbers in brackets is a 95% interval.
@@ -214,7 +220,14 @@ design had been scored on both sets. No label reaches any method. Scores are on 
 #stored("names")[Macro-F1 in percent on the test cameras, from the species' names alone, and each difference from plain zero-shot.
   "+ time" adds our averaging over time. The last three rows are `camera-aware` without one part.] <names-table>
 
-NAMES
+The hope was not met (@names-table). On Missouri's #n.missouri-cameras test cameras the method gains #n.missouri-gain points over plain zero-shot.
+On Caltech's #n.caltech-cameras it gains #n.caltech-gain, which is compatible with no gain. It leads StatA on both, by #n.missouri-stata and #n.caltech-stata.
+That lead says less than it seems to. StatA ran with its paper's settings, and scores below plain zero-shot on both sets. Once it has our averaging over time,
+the lead on Missouri is #n.missouri-stata-time.
+
+The window accounts for most of the gain, although no part has an interval that excludes zero. On Missouri the method scores _higher_ without the averaging
+over time, and without self-training. It also fails two of our stress tests. If Caltech's species are shuffled to alternate every ten seconds, it scores
+#n.caltech-alternate points against plain zero-shot. If single Missouri photos are labelled one at a time, it scores #n.missouri-lone. These trials have no intervals or stored predictions.
 
 == With labels
 
@@ -298,7 +311,8 @@ our training did not improve VideoWalk on its ImageNet start, and most of our co
 
 The report's failure recurs on our cameras. A sound recipe repairs its baseline, but TTT++ and
 #(int(n.methods) - 1) other published methods still gain nothing that we can detect. Run on one camera, those that match statistics do harm,
-probably because a camera also changes which animals appear. CONCLUSION
+probably because a camera also changes which animals appear. Treating the camera as a background is the more promising use of its photos. It clearly helped on one
+data set, and needs more cameras on the other.
 
 An ecologist should start from the strongest encoder that can be afforded, and leave it alone unless a method clearly helps on labelled cameras that were held out.
 Its confidence needs calibrating on such cameras: that cut the mean gap between confidence and accuracy from
