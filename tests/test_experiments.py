@@ -124,6 +124,15 @@ def test_a_number_of_folds_that_cannot_work_is_refused(count, dataset):
         dataset.folds(count)
 
 
+def test_no_fold_is_scored_by_a_model_that_may_know_it(dataset, models):
+    with pytest.raises(StudyError, match="Set `folds` to 0"):
+        Study(load_settings("demo", {"folds": 3, "checkpoint": models["simclr"].path}), dataset).tested(
+            "bn", PER_CAMERA
+        )
+    for fold in dataset.keeping(dataset.catalog).folds(3):
+        assert not set(fold.source().train.photos.camera) & set(fold.split("test")["camera"])
+
+
 def test_each_fold_has_its_own_seed_model_and_tuning(dataset):
     study = Study(load_settings("demo", {"folds": 3, "frozen": True, "seeds": 2}), dataset)
     (run,), (baseline,) = study.tested("lame", PER_CAMERA)

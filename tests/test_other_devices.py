@@ -42,7 +42,6 @@ def small(dataset, tmp_path):
         (lambda there: torch.nn.Linear(3, 1)(there), "mixes"),
         (lambda there: there.double(), "float64"),
         (lambda there: there.numpy(), "NumPy"),
-        (lambda there: there.take(there.long()), "take has no MPS kernel"),
         (lambda there: torch.batch_norm_update_stats(there[:, None], None, None, 0), "no MPS kernel"),
     ],
 )

@@ -79,10 +79,13 @@ def from_names() -> dict[str, str]:
         of_set = {
             "points": f"{100 * difference(ours, chapter.variant('source')).value:.0f}",
             "alternate": points(trials["species alternate"]),
+            "skewed": points(trials["one species at 90%"]),
+            "no-clocks": points(trials["no clocks"]),
             "lone": points(trials["one photo at a time"]),
             "cameras": str(photos["camera"].nunique()),
         }
         baselines = {"gain": "source", "stata": "stata", "stata-time": "stata + time"}
+        baselines["transclip-time"] = "transclip + time"
         of_set |= {name: with_interval(difference(ours, chapter.variant(base))) for name, base in baselines.items()}
         found |= {f"{title.lower()}-{name}": text for name, text in of_set.items()}
     return found

@@ -1,5 +1,5 @@
 #import "layout.typ": *
-#show: paper.with[Test-time adaptation on camera traps:\ a fixed camera is a background, not a style]
+#show: paper.with[Test-time adaptation on camera traps:\ matching a camera's statistics harms, finding the animal can help]
 
 // The prose rests on these. If a new run breaks one, rewrite it.
 #assert.eq(n.helps, "0")
@@ -27,7 +27,7 @@ accuracy fell from #n.quoted-report-source% to #n.quoted-report-tttpp% (quoted).
 
 We repeat their experiment on a smaller set of real photos, and make three contributions.
 
-+ *A fair comparison.* With settings chosen on validation cameras, none of #n.methods published methods helps on the test cameras. The
++ *A fair comparison.* With settings chosen on validation cameras, none of #n.methods published methods clearly helps on the test cameras. The
   same code works on corrupted CIFAR-10 (@reproduction, @headline).
 + *Evidence for one cause.* Each camera sees its own mix of species, and matching feature statistics erases that mix (@causes).
 + *A method that uses the camera differently.* It compares each photo with the same camera's other photos, to find the animal (@aware).
@@ -89,7 +89,7 @@ model.
 features, and `label-shift` @saerens @alexandari re-estimates the class prior by expectation maximisation.
 
 Every method is our own implementation. The official TTT++ code sets its learning rate and its stopping point by the _test_ error, and we report
-the last step. @deviations lists every other deviation.
+the last step. @deviations lists the other deviations.
 
 = Experimental design
 
@@ -98,6 +98,8 @@ Caltech Camera Traps @beery2018, stored and scored as WILDS does. It has #n.spec
 photos. Another #n.val-cameras cameras (#n.val-photos photos) are for validation, and #n.test-cameras more (#n.test-photos
 photos) for testing. Whole days at the training cameras are also held out, to measure accuracy without a shift.
 @names adds a sample of Missouri Camera Traps @missouri, with whole bursts of twenty species by day and night.
+That sample has no clocks, so its times are simulated: frames a second apart, and bursts a week. Its cameras are model-labelled from the photos' banners, and a burst
+with no banner counts as a camera of its own.
 
 #plot("species_by_camera")[Each test camera's species, in percent of its photos. The training set is nearly balanced; no
   single camera is.] <mix>
@@ -122,16 +124,16 @@ averaged. Its standard error is the root of the sum of the squared moves (a jack
 and its interval uses Student's $t$ with $K - 1$ degrees of freedom. Where there are no cameras, the units are images, videos or streams.
 A method _helps_ or _harms_ only if its interval excludes zero. Intervals are not corrected for the number of comparisons.
 
-= No published method helps <reproduction>
+= No published method clearly helps <reproduction>
 
 #stored("methods", words: 2)[Test macro-F1 in percent (± the standard deviation of three seeds), and each method's
   difference from its own unadapted model. `ttt` and `ttt-online` have another source model than the rest.] <comparison>
 
-No method helps under either protocol (@comparison). Pooled, most do nothing that ten cameras can detect: TTT++ changes macro-F1 by #n.pooled points.
+No method clearly helps under either protocol (@comparison). Pooled, most do nothing that ten cameras can detect: TTT++ changes macro-F1 by #n.pooled points.
 Per camera it changes it by #n.per-camera. That is the reverse of what one would expect if each camera were a domain to adapt to.
 On the validation cameras the same difference is #n.on-validation. They also chose the learning rate, but the contrast shows how much depends on the cameras drawn.
 
-The table shows #n.harms clear harms, but they are not as many findings. Most test cameras fit in one batch of 64, and an online method answers a
+The table shows #n.harms clear harms, counting pooled `lame`, whose interval ends just below zero. But they are not as many findings. Most test cameras fit in one batch of 64, and an online method answers a
 batch before it learns from it. So `bn`, `tent`, `eata` and `sar` mostly measure one thing per camera, the effect of batch statistics; the last two
 agree on #n.eata-sar% of the photos. Two more harms belong to `label-shift`. It is calibrated on only #n.id-val-photos photos, and harms although tuning all but
 fixed its prior. Pooled TTT++ chose its lowest learning rate, where its gradient steps add #n.beyond-refresh points to refreshing BatchNorm (@parts).
@@ -162,7 +164,7 @@ The mechanism is real, and the published figure is a good draw.
 
 Each explanation predicts that one difference is positive. It is _supported_ if that difference's interval lies above zero, and _refuted_ if the
 interval lies below two points (@hypotheses). This rule was fixed before the experiments ran. The kind of interval was not: we replaced a
-bootstrap, which is too narrow with few cameras, by one chosen in simulation. All these experiments use the first seed.
+bootstrap, which is too narrow with few cameras, by one chosen in simulation. Under the bootstrap, the unsuitable task had been supported. All these experiments use the first seed.
 
 #stored("hypotheses", words: 2)[Three explanations, in points of macro-F1; the last is in points of accuracy. Of three corrected
   tasks the best is shown, and its interval is not widened for that choice.] <hypotheses>
@@ -190,7 +192,7 @@ histogram. The true labels have #n.true-spread, and the source model's predictio
 #n.pooled-distance from an even mix, where the median one lies #n.camera-distance.
 
 *What speaks against it.* The built streams share photos, so their intervals are too narrow, and their predictions were not stored. Their appearance is not held equal either,
-since a species comes from the cameras that see it. Across the ten real cameras, harm hardly follows skew: the rank correlation of the gain with the distance
+since a species comes from the cameras that see it. Across the ten real cameras, harm follows skew only for TTT++: the rank correlation of the gain with the distance
 from an even mix is #n.rank-bn for `bn`, #n.rank-tent for TENT and #n.rank-tttpp for TTT++. SHOT asks for even classes and loses little. And species do not explain why an
 even stream brings no _gain_. So we hold the species mix to be a likely cause of the harm, not a proven one.
 
@@ -223,11 +225,12 @@ design had been scored on both sets. No label reaches any method. Scores are on 
 The hope was not met (@names-table). On Missouri's #n.missouri-cameras test cameras the method gains #n.missouri-gain points over plain zero-shot.
 On Caltech's #n.caltech-cameras it gains #n.caltech-gain, which is compatible with no gain. It leads StatA on both, by #n.missouri-stata and #n.caltech-stata.
 That lead says less than it seems to. StatA ran with its paper's settings, and scores below plain zero-shot on both sets. Once it has our averaging over time,
-the lead on Missouri is #n.missouri-stata-time.
+the lead on Missouri is #n.missouri-stata-time. Over the best rival there, TransCLIP with that averaging, it is #n.missouri-transclip-time. So no lead over the best
+rival is established on Missouri. The gain there does not rest on the simulated times: with no clocks it is #n.missouri-no-clocks.
 
-The window accounts for most of the gain, although no part has an interval that excludes zero. On Missouri the method scores _higher_ without the averaging
-over time, and without self-training. It also fails two of our stress tests. If Caltech's species are shuffled to alternate every ten seconds, it scores
-#n.caltech-alternate points against plain zero-shot. If single Missouri photos are labelled one at a time, it scores #n.missouri-lone. These trials have no intervals or stored predictions.
+Without the window the gain all but vanishes, although no variant differs clearly from the whole method. On Missouri the method scores _higher_ without the averaging
+over time, and without self-training. It also fails three of our stress tests. If one species makes up 90% of Caltech's photos, it scores #n.caltech-skewed points against plain zero-shot. If Caltech's species are shuffled to alternate every ten seconds, it scores
+#n.caltech-alternate. If single Missouri photos are labelled one at a time, it scores #n.missouri-lone. These trials have no intervals or stored predictions.
 
 == With labels
 
@@ -244,7 +247,7 @@ the help of true boxes. About fifteen earlier designs, which gave us the focus a
 With labels, the gain is not established (@aware-table). It is #n.aware-folds points on the folds, but #n.aware-test on the test cameras. It helps #n.aware-helped of those
 #n.test-cameras cameras, and without the one that gains most the difference is #n.aware-without-best. The folds chose the design, which flatters it there. The frozen encoder is also a poorer
 start on the test cameras: against a linear probe on that encoder, the gain is #n.aware-over-probe. A camera that moves between photos removes the
-whole gain (@aware-parts), and so does seeing only a few of its photos (@few).
+whole gain (@aware-parts), and with 25 of a test camera's photos or fewer the method scores below the fine-tuned model (@few).
 
 A better encoder is worth more than any published adaptation. On the folds, a linear probe on frozen DINOv2-B scores
 #n.dino-probe macro-F1, against #n.folds-source for our fine-tuned ResNet-18, and `camera-aware` raises that to #n.dino-aware. We did not score
@@ -293,7 +296,7 @@ each test video: _offline_ on all of it, or _online_ on its first half, before t
 truth and the agreement of their outlines. We train small versions of both on eight videos of DAVIS 2017 @davis, tune on two and score six, at half the
 usual resolution. They reach #n.videowalk and #n.mast J&F, against #n.copy for copying the first mask. Fog costs MAST
 #n.mast-lost points, and adaptation wins back #n.mast-won (@tracking). Six videos establish no gain for VideoWalk. This is a weak test of that paper:
-our training did not improve VideoWalk on its ImageNet start, and most of our corruptions cost far less than theirs.
+VideoWalk scored lower after our training than before it, though not clearly so, and our corruptions cost very different amounts from theirs. Fog costs our VideoWalk almost nothing.
 
 = Limits
 
@@ -301,7 +304,7 @@ our training did not improve VideoWalk on its ImageNet start, and most of our co
   iWildCam has 182 classes with a long tail.
 - *The published methods were run on one weak model,* with BatchNorm. A stronger model, or one with LayerNorm, may respond differently.
 - *Ten test cameras* cannot show a gain of less than about three to five points, and six videos show still less. Missouri's cameras mostly have one burst each.
-- *The test cameras are not untouched,* as @aware says. None of our settings was chosen on them.
+- *The test cameras are not untouched,* as @aware says. No setting was tuned on them, but two parts of our method came from designs that had been scored on them.
 - *Tuning was narrow*: one setting, four values, and few validation cameras. Several winners lie at the edge of their grid (@tuned).
   Batch sizes were not tuned, so the online methods had few steps in which to learn.
 - *One seed* stands behind the tuning, the steps of @ladder, the explanations, the folds, and all the runs on CIFAR-10, Flowers-102 and DAVIS. Their
@@ -309,7 +312,7 @@ our training did not improve VideoWalk on its ImageNet start, and most of our co
 
 = Conclusion
 
-The report's failure recurs on our cameras. A sound recipe repairs its baseline, but TTT++ and
+A sound recipe repairs the report's baseline, but TTT++ and
 #(int(n.methods) - 1) other published methods still gain nothing that we can detect. Run on one camera, those that match statistics do harm,
 probably because a camera also changes which animals appear. Treating the camera as a background is the more promising use of its photos. It clearly helped on one
 data set, and needs more cameras on the other.
@@ -336,13 +339,14 @@ tune without test labels, and take intervals over cameras and not photos.
 
 - *TTT++* has a constant learning rate and far fewer steps. Its source moments come from crops, as in the authors' code, and the target's from whole photos.
   With small animals, that is a mismatch even without a shift. With few source photos, the queue shrinks to a third of them.
+  The queue is read before it is written, and both feature spaces share one forward pass.
 - *SHOT* adapts our source model, which has no bottleneck, weight normalisation or label smoothing. *SAR* runs on BatchNorm, where its authors prefer other norms.
   *TENT* keeps dropout off. *LAME* uses the nearest-neighbour affinity.
 - *TTT* takes 16 copies of an image on CIFAR-10, not 32. On the cameras it takes 8 copies and 3 steps, and BatchNorm is frozen.
 - `label-shift` steadies its estimate with pseudo-counts of the source prior, and its calibration with Gaussian priors.
 - *CoTTA* averages 8 views, not 32, and keeps its CIFAR threshold of confidence on the infrared photos. The *noise-robust* loss is our reconstruction.
 - *Corruptions* come from a library made for larger images, so ours is not the official CIFAR-10-C.
-- *VideoWalk* trained for 400 steps, with frozen statistics, a tenth of the authors' learning rate, batches of two and zero padding. *MAST* has no memory stage.
+- *VideoWalk* trained for 400 steps, with frozen statistics, a tenth of the authors' learning rate, batches of two and zero padding, on its own grid of patches and with no crop of the frame. *MAST* has no memory stage.
 
 Several details show only in the authors' code, and we have not asked them about any. The TTT++ code scales its contrastive loss by a factor on which its learning
 rates depend. The report names a supervised contrastive loss, but its code gives that loss no labels. The released noise-robust loss has a term that is infinite and has no gradient.
@@ -353,7 +357,7 @@ Plus always means better. A claimed gain is _supported_ if
 our interval lies above zero; where a size was published, it has the _same size_ if the interval holds that, and otherwise the _same direction_.
 It is _refuted_ if the interval lies below two points, or below the published gain if that is smaller. A claimed loss is its mirror image.
 A claim of no harm is refuted if the interval lies below zero, and otherwise supported if it lies above −2 points. Anything else has _too little data_.
-This rule was set after these runs. 
+The part of this rule that concerns published sizes and claims of no harm was set after these runs. It judges direction first, so a row can have too little data although its interval excludes the published size, as SHOT's does. 
 
 #show figure.where(kind: table): set block(breakable: false)
 #figure(

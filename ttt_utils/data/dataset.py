@@ -81,7 +81,7 @@ class Dataset:
             raise StudyError(f"Folds must number from 3 to the {len(sizes)} {self.about.group}s. Change `folds`.")
         fold = self.catalog["camera"].map(sizes.rank(method="first")) % count
         splits = (np.select([fold == n, fold == (n + 1) % count], ["test", "val"], "train") for n in range(count))
-        return [replace(self, catalog=self.catalog.assign(split=split)) for split in splits]
+        return [replace(self, catalog=self.catalog.assign(split=split), unshifted=None) for split in splits]
 
     def photos(self, rows: pd.DataFrame) -> Photos:
         return Photos(

@@ -66,6 +66,8 @@ class Study:
         """Each with its own cameras, seed, models and tuning. Without cross-validation, just this study."""
         if not self.settings.folds:
             return [self]
+        if self.settings.checkpoint:
+            raise StudyError("A finished checkpoint may have seen the cameras of every fold. Set `folds` to 0.")
         settings = self.settings.varied({"seeds": 1, "folds": 0})
         return [Study(settings, data, seed=seed) for seed, data in enumerate(self.dataset.folds(self.settings.folds))]
 
