@@ -25,7 +25,7 @@ from ttt_utils.fingerprint import fingerprint
 CORE_VERSION = 3  # in every key; tests/test_stored.py fails until a change that moves results has raised it
 MAPPED_FROM_BYTES = 2**22  # a larger result stays on disk until it is used
 _submitting: dict[Path, threading.Lock] = {}
-kept_mapped = lru_cache(4)(np.memmap)
+kept_mapped: Any = lru_cache(4)(np.memmap)
 
 
 def cached(kind: str, heavy: bool = False) -> Callable[[Callable[..., Any]], Callable[..., Any]]:

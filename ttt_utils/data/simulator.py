@@ -57,7 +57,7 @@ class Scene:
 
     def burst(self, subjects: list[str], night: bool) -> Iterator[Image.Image]:
         x, y, scale = self.rng.uniform((40, 70, 0.9), (88, 90, 1.3))
-        heading = self.rng.choice([-1, 1])
+        heading = int(self.rng.choice([-1, 1]))
         for frame, subject in enumerate(subjects):
             photo = self.view.copy()
             if subject in SPECIES:

@@ -62,8 +62,8 @@ def shuffle_patches(images: Tensor, per_side: int) -> Tensor:
     if images.ndim != 4:
         raise StudyError("deyo shuffles patches, so it needs images. Choose another method.")
     size = images.shape[2:]
-    patch = [math.ceil(side / per_side) for side in size]
-    stretched = [per_side * side for side in patch]
+    patch = tuple(math.ceil(side / per_side) for side in size)
+    stretched = tuple(per_side * side for side in patch)
     patches = F.unfold(F.interpolate(images, stretched, mode="bilinear"), patch, stride=patch)
     order = to_device(torch.rand(len(images), 1, per_side**2).argsort())
     shuffled = F.fold(patches.gather(2, order.expand_as(patches)), stretched, patch, stride=patch)

@@ -120,7 +120,7 @@ def _of_part(
     parts = []
     for some in np.split(chosen, range(PART, len(chosen), PART)):
         parts.append(_glimpsed(photos.cache, networks, photos[some].as_pixels(), maps[some], boxes[some], look.flips))
-        done(np.isin(standing, some).sum())
+        done(int(np.isin(standing, some).sum()))
     embeddings, looks = (torch.cat(column)[inherited] for column in zip(*parts, strict=True))
     return Glimpses(torch.tensor(boxes).float(), novelty, embeddings, looks)
 

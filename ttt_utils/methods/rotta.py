@@ -67,7 +67,9 @@ class Rotta(Tent):
         loss = (torch.sigmoid(-ages) * losses).mean()
         descend(memory["optimiser"], loss)
         with torch.no_grad():
-            torch._foreach_lerp_(self.parameters(teacher), self.parameters(state.model), 1 - self.momentum)
+            torch._foreach_lerp_(
+                tuple(self.parameters(teacher)), tuple(self.parameters(state.model)), 1 - self.momentum
+            )
         return logits.softmax(1), {"loss": loss}
 
     def answer(self, state: State, batch: Photos) -> Tensor:
