@@ -115,7 +115,6 @@ def percentages() -> dict[str, str]:
         "uncalibrated": calibration["as the method gives it"],
         "calibrated": calibration["calibrated"],
         "mast-lost": VIDEO.notes["recovery"]["mast/offline"]["lost"],
-        "videowalk-lost": VIDEO.notes["recovery"]["videowalk/offline"]["lost"],
     }
     found |= VIDEO.notes["clean"] | {f"quoted-{name.replace(' ', '-')}": value for name, value in QUOTED.items()}
     return {name: percent(value) for name, value in found.items()}
@@ -135,18 +134,13 @@ def counts() -> dict[str, str]:
         "fold-photos": len(folds),
         "fold-cameras": folds["camera"].nunique(),
         "methods": len(gains.RIVALS),
-        "pairs": len(verdicts),
         "helps": verdicts.count("helps"),
         "harms": verdicts.count("harms"),
-        "cameras-harmed": FAILURE.notes["effects"]["tttpp"]["cameras harmed"],
         "aware-helped": sum(change > 0 for change in AWARE.notes["by_camera"]["camera-aware"].values()),
         "cifar-photos": len(CONTROL.runs("source", shift="clean")[0].predictions),
         "ttt-photos": len(CONTROL.runs("ttt", shift="clean")[0].predictions),
-        "severity": CONTROL.notes["severity"],
         "flowers-photos": len(FLOWERS.runs("source")[0].predictions),
         "flowers-labels": FLOWERS.runs("views-class")[0].labels_used,
-        "batch-cifar": STEM.notes["largest_batch"]["CIFAR"],
-        "batch-imagenet": STEM.notes["largest_batch"]["ImageNet"],
     }
     return {name: f"{count:,}" for name, count in found.items()}
 
@@ -174,7 +168,6 @@ def facts() -> dict[str, str]:
         "true-spread": f"{FAILURE.notes['true_spread']:.1f}",
         **{f"{name}-spread": f"{effects[name]['spread']:.1f}" for name in ("source", "tttpp", "tent")},
         "cosine": f"{METHODS.notes['pretext']['test']['cosine']:.3f}".replace("-", "−"),
-        "aware-best-camera": points(max(AWARE.notes["by_camera"]["camera-aware"].values())),
         "quoted-learned": points(QUOTED["ResNet-18 learned"] - QUOTED["ResNet-18 mean"]),
     }
     return intervals() | percentages() | counts() | from_names() | others

@@ -1,5 +1,5 @@
 #import "layout.typ": *
-#show: paper.with[Test-time adaptation on camera traps:\ matching a camera's statistics harms, finding the animal can help]
+#show: paper.with[Test-time adaptation on camera traps:\ matching a camera's statistics harms,\ finding the animal can help]
 
 // The prose rests on these. If a new run breaks one, rewrite it.
 #assert.eq(n.helps, "0")
@@ -257,7 +257,7 @@ this encoder on the test cameras.
 
 We had the student report in full, but only a project page, an article, a poster and slides for these four. Our models and data are smaller than
 theirs. So a verdict says whether a claim carries over to our setting, and not whether its authors measured it correctly. @claims gives one
-claim from each paper, and @all-claims gives them all.
+claim from each paper, and @all-claims the rest.
 
 #figure(claims(only: (
   "TTT++ loses accuracy",
@@ -351,8 +351,10 @@ tune without test labels, and take intervals over cameras and not photos.
 Several details show only in the authors' code, and we have not asked them about any. The TTT++ code scales its contrastive loss by a factor on which its learning
 rates depend. The report names a supervised contrastive loss, but its code gives that loss no labels. The released noise-robust loss has a term that is infinite and has no gradient.
 
-= Every claim <all-claims>
+= The claims <all-claims>
 
+The table has the claims that we could put as one paired difference with stored scores. It leaves out descriptive ones, and three on video: that training adds
+little to batch statistics, that mixing statistics beats replacing them, and that the best method depends on the shift.
 Plus always means better. A claimed gain is _supported_ if
 our interval lies above zero; where a size was published, it has the _same size_ if the interval holds that, and otherwise the _same direction_.
 It is _refuted_ if the interval lies below two points, or below the published gain if that is smaller. A claimed loss is its mirror image.
