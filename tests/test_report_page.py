@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from lab import BROWSER, sync_playwright
 
-from ttt_utils.study.report import build_report
+from ttt_utils.study.report import _machines, build_report
 
 REPORTS = Path(__file__).parents[1] / "reports"
 PUBLISHED = sorted(REPORTS.glob("*/report.html"))
@@ -32,6 +32,14 @@ def test_its_links_lead_somewhere_and_it_names_no_notebook_that_it_lacks(pages):
         for target in targets:
             assert f'id="{target[1:]}"' in html if target.startswith("#") else (page.parent / target).exists(), target
         assert not re.search(r"[Nn]otebook \d", html), page
+
+
+def test_each_section_is_credited_to_the_machine_that_ran_it():
+    records = [{"run": {"hardware": name, "versions": {"torch": "2"}}} for name in ("one", "other", "one")]
+    assert [line.partition(". Versions")[0] for line in _machines(records)] == [
+        "Section 1, 3. Hardware: one",
+        "Section 2. Hardware: other",
+    ]
 
 
 def test_its_formulas_are_drawn_and_keep_their_source_as_text(pages):

@@ -71,7 +71,7 @@ def _compose(out: Path, figures: Path, tables: Path) -> tuple[str, list[str]]:
     ]
     notebooks = [executed[record["notebook"]] for record in records]
     chapters = [block for notebook in notebooks for block in _chapter(notebook, figures, tables)]
-    return "\n\n".join([*_opening(records, notices), *chapters, *_closing(run, out, notebooks)]), titles
+    return "\n\n".join([*_opening(records, notices), *chapters, *_closing(run, records, out, notebooks)]), titles
 
 
 def _notices(stored: list[dict[str, Any]], shown: list[dict[str, Any]]) -> Iterator[str]:
@@ -129,9 +129,17 @@ def _chapter(executed: Path, figures: Path, tables: Path) -> Iterator[str]:
             waiting = ""
 
 
-def _closing(run: dict[str, Any], out: Path, notebooks: list[Path]) -> Iterator[str]:
+def _machines(records: list[dict[str, Any]]) -> Iterator[str]:
+    sections: dict[str, list[str]] = {}
+    for number, record in enumerate(records, 1):
+        versions = ", ".join(f"{name} {version}" for name, version in record["run"]["versions"].items())
+        sections.setdefault(f"Hardware: {record['run']['hardware']}. Versions: {versions}.", []).append(str(number))
+    for machine, numbers in sections.items():
+        yield escape(machine if len(sections) == 1 else f"Section {', '.join(numbers)}. {machine}")
+
+
+def _closing(run: dict[str, Any], records: list[dict[str, Any]], out: Path, notebooks: list[Path]) -> Iterator[str]:
     settings = run["settings"]
-    versions = ", ".join(f"{name} {number}" for name, number in run["versions"].items())
     model = (
         f"Checkpoint: {Path(settings['checkpoint']).name}"
         if settings.get("checkpoint")
@@ -141,9 +149,9 @@ def _closing(run: dict[str, Any], out: Path, notebooks: list[Path]) -> Iterator[
     yield "# How this run was made"
     yield escape(
         f"Data: {run['data']['credit'] or run['data']['name'] + '.'} "
-        f"{backbone if settings['dataset'] != 'davis' else ''}Seed numbers: {', '.join(map(str, run['seeds']))}. "
-        f"Hardware: {run['hardware']}. Versions: {versions}."
+        f"{backbone if settings['dataset'] != 'davis' else ''}Seed numbers: {', '.join(map(str, run['seeds']))}."
     )
+    yield from _machines(records)
     files = ", ".join(f"{content} ([{name}]({name}))" for name, content in _FILES.items() if (out / name).exists())
     code = ", ".join(f"[{escape(path.stem)}](notebooks/{quote(path.name)})" for path in notebooks)
     yield f"The run's folder holds {files}, and each section with its code: {code}."
