@@ -47,6 +47,7 @@ aware:
   variants:
     384 pixels: {height: 288, width: 384}
     DINOv2-S at 336 pixels: {backbone: vit_small_patch14_dinov2.lvd142m, height: 252, width: 336}
+    DINOv2-B at 336 pixels: {backbone: vit_base_patch14_dinov2.lvd142m, height: 252, width: 336}
 continual:
   passes: 3
   noise: [0, 1.0e-5, 3.0e-5, 1.0e-4, 3.0e-4, 1.0e-3, 3.0e-3]
