@@ -19,6 +19,7 @@ TTTPP = {"lr": LR, "epochs": 2, "refresh_epochs": 0, "batch_size": BATCH // 2, "
 COMPARISON = {
     "extends": "cct-night",
     "seeds": 1,
+    "folds": 0,
     "backbone": "resnet18",
     "height": 96,
     "width": 128,
@@ -27,7 +28,12 @@ COMPARISON = {
     "joint": {"lr": 1e-4, "views": "simclr"},
     "methods": ["source", "bn", "tent", "shot", "tttpp"],
     "protocols": ["per-camera"],
-    "tuning": {"shot": {"epochs": 2, "batch_size": 32}, "tttpp": {"epochs": 4, "batch_size": 32, "queue": 128}},
+    "tuning": {
+        "bn": {"batch_size": 64},
+        "tent": {"batch_size": 64},
+        "shot": {"epochs": 2, "batch_size": 32},
+        "tttpp": {"epochs": 4, "batch_size": 32, "queue": 128},
+    },
     "show_photos": False,
 }
 
