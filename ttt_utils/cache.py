@@ -96,7 +96,7 @@ def is_whole(entry: Path) -> bool:
 
 def _checksum(entry: Path) -> bytes:
     total = 0
-    for path in sorted([*entry.glob("result.*"), *entry.glob("result/**/*")]):
+    for path in sorted([*entry.glob("result*"), *entry.glob("result/**/*")]):
         if path.is_file():
             with path.open("rb") as file:
                 while block := file.read(2**20):
