@@ -102,11 +102,11 @@ class _Walk:
                 return type(value), state, *value._forward_pre_hooks.values(), *value._forward_hooks.values()
             case object(__dataclass_fields__=_):
                 return self._settings(value), type(value)
-            case tuple() | list() if type(value) in (tuple, list):
+            case _ if type(value) in (tuple, list):
                 return value
             case set() | frozenset():
                 return sorted(value, key=repr)
-            case dict() | MappingProxyType() if type(value) in (dict, MappingProxyType):
+            case _ if type(value) in (dict, MappingProxyType):
                 return value.items()
             case object(__wrapped__=wrapped) if not self._is_own(type(value).__module__):
                 return [wrapped]
@@ -154,7 +154,9 @@ class _Walk:
                 base.__module__.partition(".")[0] for base in kind.__mro__ if hasattr(base, "entry_points")
             )
         members: list[tuple[str, Any]] = []
-        for base in (base for base in kind.__mro__ if self._is_own(base.__module__)):
+        for base in kind.__mro__:
+            if not self._is_own(base.__module__):
+                continue
             if is_method:
                 hidden = {name for name, _ in members} - self.inherited | _GENERATED
                 members += [pair for pair in self._named(vars(base)) if pair[0] not in hidden]
@@ -164,16 +166,15 @@ class _Walk:
 
     def _settings(self, value: Any) -> dict[str, Any]:
         """A field at its default counts only where followed code can read it, so that adding one changes no key."""
-        fields = dataclasses.fields(value)
         defaults = {
             field.name: field.default_factory() if callable(field.default_factory) else field.default
-            for field in fields
+            for field in dataclasses.fields(value)
         }
         settings = getattr(value, "__dict__", {}) | {name: getattr(value, name) for name in defaults}
         changed = {
             name
-            for name in defaults
-            if defaults[name] is dataclasses.MISSING or repr(settings[name]) != repr(defaults[name])
+            for name, default in defaults.items()
+            if default is dataclasses.MISSING or repr(settings[name]) != repr(default)
         }
         if hasattr(value, "entry_points"):
             self.names.update([self.only] if self.only else value.entry_points)
