@@ -134,10 +134,10 @@ def decode_all(files: Sequence[Path], size: tuple[int, int], cache: Path, refuse
     names = [str(file.absolute()) for file in files]
     stats = zip(names, map(Path.stat, files), strict=True)
     stamps = [ascii((name, stat.st_size, stat.st_mtime_ns, size, CORE_VERSION)) for name, stat in stats]
-    keyed = Keyed(_Files(names, stamps, size, cache), fingerprint("".join(stamps)))
-    pixels = store(cache, len(files), size, partial(_decode_files, keyed, refuse_bad))
+    draw = _Files(names, stamps, size, cache, identity=fingerprint("".join(stamps))).draw
+    pixels = store(cache, len(files), size, partial(draw, refuse_bad))
     # A streamed photo that goes bad later must not turn black unnoticed.
-    return replace(pixels, files=names, draw=pixels.draw and partial(_decode_files, keyed, True))
+    return replace(pixels, files=names, draw=pixels.draw and partial(draw, True))
 
 
 @dataclass(frozen=True)
@@ -146,6 +146,7 @@ class _Files:
     stamps: list[str]  # all that decides a file's pixels
     size: tuple[int, int]
     cache: Path
+    identity: str  # stands for it in a key
 
     @cached_property
     def stored(self) -> dict[str, tuple[Pixels, Any]]:
@@ -166,11 +167,9 @@ class _Files:
         pixels, note = self.stored[self.stamps[row]]
         return Decoded(np.array(pixels.array[note.Index]), OK, note.time, note.serial)
 
-
-def _decode_files(keyed: Keyed, refuse_bad: bool, rows: np.ndarray) -> dict[str, Any]:
-    files = keyed.value
-    columns = dict(zip(Decoded._fields, zip(*in_threads(files.decoded, rows), strict=True), strict=True))
-    for row, status in zip(rows, columns["status"], strict=True):
-        if refuse_bad and status != OK:
-            raise StudyError(f"{files.names[row]} cannot be read as a photo ({status}). Extract or copy it again.")
-    return columns | {"stamp": [files.stamps[row] for row in rows]}
+    def draw(self, refuse_bad: bool, rows: np.ndarray) -> dict[str, Any]:
+        columns = dict(zip(Decoded._fields, zip(*in_threads(self.decoded, rows), strict=True), strict=True))
+        for row, status in zip(rows, columns["status"], strict=True):
+            if refuse_bad and status != OK:
+                raise StudyError(f"{self.names[row]} cannot be read as a photo ({status}). Extract or copy it again.")
+        return columns | {"stamp": [self.stamps[row] for row in rows]}
