@@ -12,14 +12,7 @@ from ttt_utils.data.tables import read_table, read_times, require
 from ttt_utils.errors import StudyError
 from ttt_utils.files import write_json
 
-_COLUMNS = {
-    "filename": "path",
-    "location_remapped": "camera",
-    "sequence_remapped": "sequence",
-    "datetime": "time",
-    "y": "label",
-    "split": "split",
-}
+_COLUMNS = ["filename", "location_remapped", "sequence_remapped", "datetime", "y", "split"]  # as in `COLUMNS`
 _PHOTOS = "train"  # holds the photos of all five splits
 _FETCH = "Run `ttt-study data` to fetch it, or point --data at a folder in the iWildCam layout."
 
@@ -51,7 +44,7 @@ def read(folder: Path) -> tuple[Path, pd.DataFrame, tuple[str, ...], About]:
     """The root folder, the catalog (in the file's order), the class names and the description."""
     root = find_root(folder)
     metadata = root / "metadata.csv"
-    table = read_table(metadata, list(_COLUMNS))
+    table = read_table(metadata, _COLUMNS)
     paths, splits = table["filename"], table["split"]
     require(metadata, splits, splits.isin(SPLITS), f"one of {', '.join(SPLITS)}")
     outside = paths.str.contains(r"^$|^/|(?:^|/)\.\.(?:/|$)")
@@ -95,7 +88,7 @@ def write_tables(root: Path, catalog: pd.DataFrame, classes: tuple[str, ...], ab
         sequence=pd.factorize(catalog["sequence"])[0],
         time=catalog["time"].dt.strftime("%Y-%m-%d %H:%M:%S.000"),
     )
-    table.to_csv(root / "metadata.csv", header=list(_COLUMNS))
+    table.to_csv(root / "metadata.csv", header=_COLUMNS)
     pd.Series(classes, name="name").to_csv(root / "categories.csv", index_label="y")
     (root / "RELEASE_v2.0.txt").write_text(f"{about.name}, in the iWildCam v2.0 layout.\n", encoding="utf-8")
     write_json(root / "about.json", dataclasses.asdict(about))
