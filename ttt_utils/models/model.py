@@ -73,7 +73,8 @@ def size_option(name: str, size: tuple[int, int]) -> dict[str, Any]:
     return {"img_size": size} if config and config.fixed_input_size else {}
 
 
-def build_encoder(architecture: Architecture, size: tuple[int, int], download: bool = False) -> Any:
+def build_encoder(architecture: Architecture, size: tuple[int, int], download: bool = False, **options: Any) -> Any:
+    """`options` are for `timm.create_model`."""
     name = architecture.backbone
     check_backbone(name)
     if name in SLIM_DEPTHS and download:
@@ -82,7 +83,7 @@ def build_encoder(architecture: Architecture, size: tuple[int, int], download: b
         encoder: Any = (
             _slim_resnet(SLIM_DEPTHS[name])
             if name in SLIM_DEPTHS
-            else timm.create_model(name, pretrained=download, num_classes=0, **size_option(name, size))
+            else timm.create_model(name, pretrained=download, num_classes=0, **size_option(name, size), **options)
         )
     except (OSError, RuntimeError) as error:
         raise StudyError(
@@ -221,8 +222,8 @@ def projection_head(width: int) -> nn.Sequential:
     return nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, 128))
 
 
-def build_model(spec: Spec, download: bool = False) -> Model:
-    encoder = build_encoder(spec.architecture, spec.size, download)
+def build_model(spec: Spec, download: bool = False, **options: Any) -> Model:
+    encoder = build_encoder(spec.architecture, spec.size, download, **options)
     width = getattr(encoder, "head_hidden_size", encoder.num_features)
     config = getattr(encoder, "pretrained_cfg", {})
     scale = channel_scale(config.get("mean", (0.5,) * 3), config.get("std", (0.25,) * 3))

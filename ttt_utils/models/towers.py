@@ -8,16 +8,15 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import timm
 import torch
 from huggingface_hub import snapshot_download
 from safetensors import SafetensorError
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ttt_utils.device import device, seeded
+from ttt_utils.device import seeded
 from ttt_utils.errors import StudyError
-from ttt_utils.models.model import Architecture, Model, Spec, channel_scale, size_option
+from ttt_utils.models.model import Architecture, Model, Spec, build_model, channel_scale
 
 SIGLIP = "hf-hub:timm/ViT-B-16-SigLIP2"
 FINDER = Architecture("resnet18.tv_in1k", True, standardise="photo")
@@ -168,12 +167,7 @@ def _downloaded(repository: str, weights: str) -> Path:
 
 @cache
 def _published(architecture: Architecture) -> Model:
-    name = architecture.backbone
-    file = _downloaded(f"timm/{name}", "model.safetensors") / "model.safetensors"
+    file = _downloaded(f"timm/{architecture.backbone}", "model.safetensors") / "model.safetensors"
+    spec = Spec(architecture, ("",), SCOUTS_SIZE)
     with seeded():
-        encoder: Any = timm.create_model(
-            name, True, pretrained_cfg_overlay={"file": file}, num_classes=0, **size_option(name, SCOUTS_SIZE)
-        )
-        classifier = nn.Linear(encoder.num_features, 1)
-    scale = channel_scale(encoder.pretrained_cfg["mean"], encoder.pretrained_cfg["std"], where=device())
-    return Model(Spec(architecture, ("",), SCOUTS_SIZE), encoder, classifier, scale).placed()
+        return build_model(spec, download=True, pretrained_cfg_overlay={"file": file}).placed()
