@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from huggingface_hub import snapshot_download
 from safetensors import SafetensorError
+from timm.layers import to_2tuple
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -94,8 +95,7 @@ class Towers:
 
         tower = self._both().visual.float()
         config = tower.preprocess_cfg
-        size = torch.tensor(config["size"]).expand(2).tolist()
-        spec = Spec(Architecture(self.name, True), tuple(classes), tuple(size), views="none")
+        spec = Spec(Architecture(self.name, True), tuple(classes), to_2tuple(config["size"]), views="none")
         width = open_clip.get_model_config(self._local_name)["embed_dim"]
         classifier = nn.utils.skip_init(nn.Linear, width, len(classes))
         model = ZeroShot(
