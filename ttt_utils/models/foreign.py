@@ -43,7 +43,8 @@ def wrap(
 ) -> Model:
     """A copy of a classifier that ends in a linear layer, for photos. A timm model needs no other argument."""
     config = getattr(module, "pretrained_cfg", {})
-    mean, std = (config.get(name) if given is None else given for name, given in (("mean", mean), ("std", std)))
+    mean = config.get("mean") if mean is None else mean
+    std = config.get("std") if std is None else std
     if mean is None or std is None:
         raise StudyError("Give the `mean` and `std` that your model's inputs are normalised with: 0 and 1 for none.")
     sides = np.resize(size or config.get("input_size", (224, 224))[-2:], 2).tolist()
@@ -87,6 +88,8 @@ def split_module(
     last = encoder.get_submodule(ran[-1])
     if ran[-1]:
         encoder.set_submodule(ran[-1], nn.Identity())
+    else:  # the module is that layer alone
+        encoder = nn.Identity()
     classifier = nn.utils.skip_init(nn.Linear, last.in_features, last.out_features)
     classifier.load_state_dict(
         {"weight": last.weight, "bias": torch.zeros(last.out_features) if last.bias is None else last.bias}
@@ -95,7 +98,7 @@ def split_module(
     if len(names) != last.out_features:
         raise StudyError(f"The model has {last.out_features} classes, and {len(names)} are listed. List them all.")
     spec = Spec(Architecture(type(module).__name__), names, example.shape[2:])  # type: ignore[arg-type]
-    model = Model(spec, encoder if ran[-1] else nn.Identity(), classifier, scale)
+    model = Model(spec, encoder, classifier, scale)
     pixels = example * scale[1] + scale[0] if scale else example
     for model.layout in (torch.channels_last, torch.contiguous_format):  # `view` fails on the faster one
         with suppress(RuntimeError):
