@@ -191,24 +191,23 @@ def remap(weights: Mapping[str, Tensor], network: nn.Module) -> dict[str, Tensor
             key = key if key in wanted else re.sub(pattern, replacement, key)
         if key in wanted or not (_HEADS.match(key) or key.startswith(classifier)):
             renamed[key] = tensor
-        else:
-            heads[_CLASSIFIER.sub(f"{classifier}.", key)] = tensor
-    return {key: heads[key] for key in heads.keys() & wanted} | renamed
+        elif (key := _CLASSIFIER.sub(f"{classifier}.", key)) in wanted:
+            heads[key] = tensor
+    return heads | renamed
 
 
 def mismatches(module: nn.Module, weights: Mapping[str, Tensor]) -> pd.DataFrame:
     """One row for each key that is missing, unexpected or of another shape."""
     wanted, given = (
         # Older files lack these counters, and no prediction depends on them.
-        {key: tuple(tensor.shape) for key, tensor in side.items() if not key.endswith("num_batches_tracked")}
+        {key: str(tuple(tensor.shape)) for key, tensor in side.items() if not key.endswith("num_batches_tracked")}
         for side in (module.state_dict(), weights)
     )
-    rows = [
-        (key, "missing" if key not in given else "unexpected" if key not in wanted else "wrong shape")
-        + (str(wanted.get(key, "")), str(given.get(key, "")))
-        for key in wanted | given
-        if wanted.get(key) != given.get(key)
-    ]
+    rows = []
+    for key in wanted | given:
+        if wanted.get(key) != given.get(key):
+            problem = "missing" if key not in given else "unexpected" if key not in wanted else "wrong shape"
+            rows.append((key, problem, wanted.get(key, ""), given.get(key, "")))
     return pd.DataFrame(rows, columns=["key", "problem", "model", "checkpoint"])
 
 
