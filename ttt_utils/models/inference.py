@@ -130,7 +130,7 @@ class SharedPass:
             self.parts[key] = part = _pass(some.cache, source, some.as_pixels(), views)
             if source.value is not self.model:
                 part["logits"] = self.model.load().classifier.cpu()(part["features"]).detach()
-            self.seconds_per_photo = self.parts[key]["seconds"] / len(some)
+            self.seconds_per_photo = part["seconds"] / len(some)
         return self.parts[key]
 
 
@@ -149,7 +149,9 @@ def _infer_views(model: Model, photos: Photos, views: Mapping[str, View]) -> Out
         images = batch.load()
         by_view = []
         for view in views.values():
-            viewed = F.interpolate(view(images), photos.size, mode="bilinear") if model.one_size else view(images)
+            viewed = view(images)
+            if model.one_size:
+                viewed = F.interpolate(viewed, photos.size, mode="bilinear")
             by_view.append(model(viewed.contiguous(memory_format=torch.channels_last)))
         logits.append(torch.stack(by_view, 1).cpu())
     return Outputs(torch.empty(len(photos), 0), torch.cat(logits))
