@@ -1,7 +1,6 @@
 """Trackers on disk, and the weights that they start from: ImageNet's or their authors'."""
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
 
 import torch
@@ -33,7 +32,6 @@ _RELEASED_NAMES = {
 }
 
 
-@dataclass(frozen=True)
 class TrackerCheckpoint(Checkpoint):
     @property
     def name(self) -> str:
