@@ -86,7 +86,7 @@ def _cameras(source: SourceData) -> dict[str, list[int]]:
 
 
 def _keyed(weights: Path | None) -> Keyed:
-    return Keyed(weights, weights and read_weights(Path(weights)))
+    return Keyed(Path(weights), read_weights(Path(weights))) if weights else Keyed(None, None)
 
 
 def initial_model(
