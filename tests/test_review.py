@@ -143,6 +143,14 @@ def test_bursts_frames_and_pairs_of_species_are_labelled_by_keyboard(open_page, 
     )
 
 
+def test_bursts_come_in_the_order_of_their_ranks(open_page, root):
+    table = survey(root, [["fox"], ["deer"], ["skunk"]]).sort_index()
+    page = open_page(write_page(table.assign(rank=[3, 1, 2]), root))
+    for path in ("10/1-0.jpg", "9/2-0.jpg", "9/0-0.jpg"):
+        expect(page.locator("#original")).to_have_text(path)
+        press(page, "Enter")
+
+
 def test_filters_reach_every_burst_and_a_long_one_comes_in_parts(open_page, root):
     page = open_page(write_page(survey(root, [["fox"], ["fox"], ["deer"] * (MOST_FRAMES + 1)]), root))
     expect(page.locator("#camera option")).to_have_text(["all", "9", "10"])

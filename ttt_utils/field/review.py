@@ -56,6 +56,7 @@ def review_page(table: pd.DataFrame, classes: Sequence[str], root: Path, out: Pa
         "given": photos["prediction"].where(photos["verified"].notna()),
         "box": photos[BOX].to_numpy(float).tolist(),
     }
+    shown = pd.DataFrame(columns, photos.index)  # without the index, pandas would sort the rows by it
     content = {
         "folder": root.resolve().name,
         "key": _digest(root.resolve()),
@@ -66,7 +67,7 @@ def review_page(table: pd.DataFrame, classes: Sequence[str], root: Path, out: Pa
         "names": list(dict.fromkeys([*classes, empty, "person", "vehicle", "unknown"])),
         "cameras": photos["camera"].drop_duplicates().sort_values(key=in_number_order).tolist(),
         "intervals": {size: _intervals(size) for size in AUDIT_SIZES},
-        "photos": json.loads(pd.DataFrame(columns).to_json(orient="split", index=False, double_precision=3)),
+        "photos": json.loads(shown.to_json(orient="split", index=False, double_precision=3)),
     }
     markup, style, script = (Path(__file__).with_suffix(kind).read_text("utf-8") for kind in (".html", ".css", ".js"))
     data = json.dumps(content, separators=(",", ":")).replace("<", r"\u003c")  # so that no name ends the element
