@@ -6,6 +6,7 @@ import json
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import batched
 from pathlib import Path
 from string import Template
 from typing import Any
@@ -41,17 +42,13 @@ def review_page(table: pd.DataFrame, classes: Sequence[str], root: Path, out: Pa
     misspelt = photos["file"][photos["path"].str.contains("\\", regex=False)]  # bytes of a name that are no UTF-8
     columns = {
         "id": list(map(_identity, photos["path"], photos["file"], photos["time"])),
-        "path": photos["path"],
+        **photos[["path", "camera", "burst", "prediction", "confidence"]],
         "copies": photos["row"].map(copies),
         "link": misspelt.map(lambda file: _link(file, root)),
         "preview": _previews(photos["file"], out.with_suffix(".previews")),
-        "camera": photos["camera"],
         "time": photos["time"].dt.strftime("%Y-%m-%d %H:%M:%S"),
-        "burst": photos["burst"],
         "part": part,
-        "prediction": photos["prediction"],
         "proposal": _proposals(photos, empty),
-        "confidence": photos["confidence"],
         "guesses": photos["guesses"].where(place == 1),
         "given": photos["prediction"].where(photos["verified"].notna()),
         "box": photos[BOX].to_numpy(float).tolist(),
@@ -115,14 +112,17 @@ def _link(target: Path, start: Path) -> str:
 
 def _previews(files: pd.Series, folder: Path) -> list[str | None]:
     """Files, not part of the page, which would take minutes to open. A rerun keeps those that it still needs."""
-    wanted = [file for file in files if file.suffix.lower() in _PREVIEWED and file.exists()]
-    names = {file: f"{_digest(file.resolve(), file.stat().st_size, file.stat().st_mtime_ns)}.jpg" for file in wanted}
-    for stale in {file.name for file in folder.glob("[0-9a-f]" * 12 + ".jpg")} - set(names.values()):
-        (folder / stale).unlink()
-    missing = [(file, folder / name) for file, name in names.items() if not (folder / name).exists()]
-    for start in progress(range(0, len(missing), 8), "Making previews"):
-        in_threads(lambda pair: _write_preview(*pair), missing[start : start + 8])
-    return [_link(folder / names[file], folder.parent) if file in names else None for file in files]
+    previews = {
+        file: folder / f"{_digest(file.resolve(), file.stat().st_size, file.stat().st_mtime_ns)}.jpg"
+        for file in files
+        if file.suffix.lower() in _PREVIEWED and file.exists()
+    }
+    for stale in set(folder.glob("[0-9a-f]" * 12 + ".jpg")).difference(previews.values()):
+        stale.unlink()
+    missing = [file for file in previews if not previews[file].exists()]
+    for batch in progress(list(batched(missing, 8)), "Making previews"):
+        in_threads(lambda file: _write_preview(file, previews[file]), batch)
+    return [_link(previews[file], folder.parent) if file in previews else None for file in files]
 
 
 def _write_preview(file: Path, target: Path) -> None:
