@@ -83,19 +83,19 @@ def _known_cameras(model: Model, data: Dataset) -> dict[str, str]:
 
 def camera_scores(labelled: pd.DataFrame, trained_on: Mapping[str, str] | None = None) -> pd.DataFrame:
     """For each camera and for all. A label that is no class of the model counts as a mistake."""
-    columns = labelled[["label", "unadapted_prediction", "prediction"]].astype(object)
-    codes = pd.DataFrame(pd.factorize(columns.to_numpy().ravel())[0].reshape(-1, 3), labelled.index, columns.columns)
+    names = labelled[["label", "unadapted_prediction", "prediction"]].to_numpy(object)
+    codes = pd.DataFrame(pd.factorize(names.ravel())[0].reshape(names.shape), labelled.index)
     groups = [*codes.groupby(labelled["camera"], sort=False), ("all cameras", codes)]
     if trained_on and len(unseen := codes[~labelled["camera"].isin(trained_on)]):
         groups.append(("unseen cameras", unseen))
     table = []
     for camera, photos in groups:
-        table.append({"camera": camera, "photos": len(photos)})
+        labels, before, after = photos.to_numpy().T
+        row = {"camera": camera, "photos": len(photos)}
         for title, metric in (("accuracy", "accuracy"), ("macro-F1", "macro_f1")):
-            for when, column in (("before", "unadapted_prediction"), ("after", "prediction")):
-                table[-1][f"{title} {when}"] = (
-                    100 * scores(photos["label"].to_numpy(), photos[column].to_numpy())[metric]
-                )
+            row[f"{title} before"] = 100 * scores(labels, before)[metric]
+            row[f"{title} after"] = 100 * scores(labels, after)[metric]
         if trained_on:
-            table[-1]["trained on"] = trained_on.get(str(camera), "")
+            row["trained on"] = trained_on.get(str(camera), "")
+        table.append(row)
     return pd.DataFrame(table)
