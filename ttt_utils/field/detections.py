@@ -73,8 +73,8 @@ def read_detections(file: Path, photos: pd.DataFrame, root: Path, notes: Notes) 
             f"No entry of {file} is clearly a photo in {root}: it has {entries['path'][0]}, and the folder has "
             f"{photos['path'].iloc[0]}. Run the detector on this folder, or start the file's paths below it."
         )
-    rows = rows.sort_values("detector_confidence", kind="stable").drop_duplicates("photo", keep="last")
-    found = rows.set_index("photo").rename_axis(None).sort_index()[[*BOX, "kind", "detector_confidence"]]
+    rows = rows.sort_values("detector_confidence", kind="stable")
+    found = rows.groupby("photo")[[*BOX, "kind", "detector_confidence"]].last()
     notes["Photos that the detector's file has no answer for"] = photos["path"].drop(found.index)
     threshold = results.threshold or THRESHOLD
     faint = found["detector_confidence"] < threshold
@@ -106,8 +106,7 @@ def _surest(entry: _Entry, kinds: dict[str, str]) -> tuple[Any, ...]:
     """By MegaDetector's specification, a category that the file does not list is no detection."""
     for detection in sorted(entry.detections or (), key=lambda detection: -detection.conf):
         kind = kinds.get(detection.category, "empty")
-        corner, size = np.reshape(detection.bbox, (2, 2))
-        size = (corner + size).clip(0, 1) - corner.clip(0, 1)
-        if kind != "empty" and detection.conf > 0 and size.min() > 0:
-            return kind, detection.conf, *corner.clip(0, 1), *size
+        start, end = np.reshape(detection.bbox, (2, 2)).cumsum(0).clip(0, 1)
+        if kind != "empty" and detection.conf > 0 and all(end > start):
+            return kind, detection.conf, *start, *(end - start)
     return "empty", 0.0, *[np.nan] * len(BOX)
