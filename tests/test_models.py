@@ -99,6 +99,13 @@ def test_torchvision_weights_load_whole_or_not_at_all(tmp_path):
     assert torch.equal(other.layer1[0].conv1.weight, before)
 
 
+def test_starting_weights_may_be_named_by_text(dataset, tmp_path):
+    weights = build_encoder(SLIM, (48, 64)).state_dict()
+    torch.save(weights, tmp_path / "start.pth")
+    model = training.pretrained(dataset, SLIM, 0, str(tmp_path / "start.pth")).load()
+    torch.testing.assert_close(model.encoder.cpu().state_dict(), weights)
+
+
 def test_a_file_of_weights_cannot_run_code(tmp_path):
     class Trap:
         def __reduce__(self):
