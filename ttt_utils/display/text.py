@@ -43,8 +43,8 @@ def with_interval(interval: tuple[float, float, float]) -> str:
     return f"{points(value)}{NO_BREAK}({points(low)},{NO_BREAK}{points(high)})"
 
 
-def listed(names: Iterable[object], otherwise: str = "none") -> str:
-    *first, last = [escape(name) for name in names] or [otherwise]
+def listed(names: Iterable[object]) -> str:
+    *first, last = [escape(name) for name in names] or ["none"]
     return f"{', '.join(first)} and {last}" if first else last
 
 

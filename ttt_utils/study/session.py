@@ -1,7 +1,7 @@
 """A notebook's handle on its run: its parameters, the cached calls that notebooks share, and its record."""
 
 import difflib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -127,13 +127,11 @@ class Study:
             return train(data, replace(architecture, norm="group"), settings.recipe(task), seed)
         return train(data, self.model("supervised", seed), settings.recipe(task), seed)
 
-    def tuned(self, name: str, protocol: Protocol, data: Sequence[Dataset] | None = None) -> Tuning:
+    def tuned(self, name: str, protocol: Protocol) -> Tuning:
         """Tuned once, with the first seed, on the validation split."""
-        if data or (name, protocol) not in self._tunings:
+        if (name, protocol) not in self._tunings:
             method = self.settings.method(name)
-            tuning = tune(data or self.dataset, self.model(method.needs), method, protocol, self.settings.grid(name))
-            if data:
-                return self.record.tuning(tuning)
+            tuning = tune(self.dataset, self.model(method.needs), method, protocol, self.settings.grid(name))
             self._tunings[name, protocol] = self.record.tuning(tuning)
         return self._tunings[name, protocol]
 

@@ -258,7 +258,6 @@ class Settings(Section):
         self.recipe("simclr")
         self.recipe("rotation")
         self.simulated()
-        self._read.clear()
         return self
 
     @property
