@@ -43,6 +43,10 @@ T = TypeVar("T")
 Listed = Annotated[list[T], BeforeValidator(split_names)]  # or text with commas
 Names = Annotated[Listed[str], Field(min_length=1)]
 Severity = Annotated[int, Field(ge=1, le=5)]
+Several = Annotated[int, Field(ge=2)]
+Side = Annotated[int, Field(ge=32, le=2048)]  # in pixels
+Parameters = dict[str, Any]  # checked when the recipe, the method or the variant is made from them
+ByName = dict[str, Parameters]
 
 
 class Section(BaseModel):
@@ -82,9 +86,9 @@ class Explain(Section):
 
     experiments: Listed[Literal[EXPERIMENTS]] = list(EXPERIMENTS)  # type: ignore[valid-type]
     draws: Count = 3  # of the adaptation sets for each number of cameras
-    stream_photos: Annotated[int, Field(ge=2)] = 48  # the most that a group adapts on, or a camera is padded with
-    stronger: dict[str, Any] | None = None  # the parameters of a run with a stronger source model
-    map_levels: Annotated[int, Field(ge=2)] = 3  # of each kind of simulated shift
+    stream_photos: Several = 48  # the most that a group adapts on, or a camera is padded with
+    stronger: Parameters | None = None  # the parameters of a run with a stronger source model
+    map_levels: Several = 3  # of each kind of simulated shift
 
 
 class Aware(Section):
@@ -94,7 +98,7 @@ class Aware(Section):
     folds: Whole = 4  # of the training cameras; the validation cameras are one more
     least_photos: Count = 15  # for a training camera to be held out
     limits: list[Count] = [1, 2, 5, 10, 25]  # on the photos that the method may look at per camera
-    variants: dict[str, dict[str, Any]] | None = None  # by name, the parameters of a run with another backbone or size
+    variants: ByName | None = None  # by name, the parameters of a run with another backbone or size
     one_camera: DirectoryPath | None = None  # a folder for the sanity check
 
 
@@ -102,7 +106,7 @@ class ContinualPlan(Section):
     """Notebook 09."""
 
     methods: Names = ["source", "bn", "tent", "eata", "sar", "cotta", "noise-robust"]
-    tuning: dict[str, dict[str, Any]] = {"cotta": {"views": 8}, "noise-robust": {"views": 8}}  # over the run's own
+    tuning: ByName = {"cotta": {"views": 8}, "noise-robust": {"views": 8}}  # over the run's own
     batch_size: Count = 32
     noise: Annotated[Listed[Share], Field(min_length=1)] = [0, 0.03, 0.06, 0.09]  # variances
     # The noise of the tuning, the repeated passes and the ablations. None: validation chooses among `noise`.
@@ -122,8 +126,8 @@ class Aggregation(Section):
     task: Literal["supervised", "simclr"] = "simclr"  # of the model
     magnitudes: Annotated[int, Field(ge=0, le=10)] = 10  # of each operation in the expanded policy; 0 leaves it out
     splits: Count = 1  # if more, the held-out photos are split anew so many times into fitting, choosing and scoring
-    models: dict[str, dict[str, Any]] | None = None  # by name, the parameters of other models that get views
-    larger: dict[str, dict[str, Any]] | None = None  # and of models that get none
+    models: ByName | None = None  # by name, the parameters of other models that get views
+    larger: ByName | None = None  # and of models that get none
 
 
 TrackerName = Literal["videowalk", "mast"]
@@ -133,7 +137,7 @@ class Tracking(Section):
     """Notebook 11."""
 
     trackers: Annotated[Listed[TrackerName], Field(min_length=1)] = ["videowalk", "mast"]
-    training: dict[TrackerName, dict[str, Any]] = {}
+    training: dict[TrackerName, Parameters] = {}
     released: dict[TrackerName, FilePath] = {}  # the authors' checkpoints, instead of training
     shifts: Names = ["gaussian_noise", "motion_blur", "snow", "fog"]
     severity: Severity | None = 3  # None: chosen for each corruption on the tune videos
@@ -200,19 +204,19 @@ class Settings(Section):
     frozen: bool = False  # fit a linear classifier on the backbone as it is, instead of training it
     stem: Literal["imagenet", "cifar"] = "imagenet"
     standardise: Literal["dataset", "photo"] = "dataset"
-    height: Annotated[int, Field(ge=32, le=2048)]
-    width: Annotated[int, Field(ge=32, le=2048)]
+    height: Side
+    width: Side
     epochs: Count
-    training: dict[str, Any] = {}
-    joint: dict[str, Any] = {}
-    rotation: dict[str, Any] = {}
+    training: Parameters = {}
+    joint: Parameters = {}
+    rotation: Parameters = {}
     rotation_norm: Literal["batch", "group"] = "batch"
 
     methods: Names
     protocols: Names = ["pooled", "per-camera"]
-    tuning: dict[str, dict[str, Any]] = {}  # by method: a value fixes a setting, a list is its grid
+    tuning: ByName = {}  # by method: a value fixes a setting, a list is its grid
     diagnostic_photos: Count = 100
-    simulation: dict[str, Any] = {}
+    simulation: Parameters = {}
     control: Control = Control()
     explain: Explain = Explain()
     aware: Aware = Aware()
