@@ -26,7 +26,7 @@ from ttt_utils.fingerprint import fingerprint
 from ttt_utils.methods.base import Method
 from ttt_utils.methods.own import is_own
 from ttt_utils.models.checkpoint import Checkpoint, save_tensors
-from ttt_utils.study.runs import BY_HAND, KEY, STAGE, staging
+from ttt_utils.study.runs import BY_HAND, KEY, STAGE, Stored, staging
 from ttt_utils.study.settings import Settings
 from ttt_utils.video.tracking import gain
 
@@ -40,11 +40,11 @@ class Record:
         self.notebook = Path(os.environ.get(STAGE, notebook)).name  # a renamed copy is recorded under its own name
         self.settings = settings
         self.dataset = dataset
-        self.offers: dict[str, dict[str, Any]] = {}
-        self.claims: dict[str, dict[str, Any]] = {}
-        self._entries: list[tuple[list[Evaluation], str, dict[str, Any]]] = []  # runs, variant, comparison
+        self.offers: dict[str, Stored] = {}
+        self.claims: dict[str, Stored] = {}
+        self._entries: list[tuple[list[Evaluation], str, Stored]] = []  # runs, variant, comparison
         self._files: dict[str, Callable[[Path], object]] = {}  # by their path in the run, how to write them
-        self._parts: dict[str, Any] = {"notes": {}, "models": {}, "tuned": {}, "tracking": [], "comparisons": []}
+        self._parts: Stored = {"notes": {}, "models": {}, "tuned": {}, "tracking": [], "comparisons": []}
 
     def add(
         self,
@@ -174,7 +174,7 @@ class Record:
                 self._write(stage, finding)
         return self.folder
 
-    def _keep(self, name: str, entry: dict[str, Any], write: Callable[[Path], object]) -> None:
+    def _keep(self, name: str, entry: Stored, write: Callable[[Path], object]) -> None:
         self._parts["models"][name] = entry
         self._files[f"models/{name}"] = write
 
@@ -197,7 +197,7 @@ class Record:
             with atomic(stage / path) as file:
                 write(file)
 
-    def _rows(self) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
+    def _rows(self) -> tuple[list[Stored], list[Stored]]:
         results = {}
         comparisons = {}
         tables: dict[str, pd.DataFrame] = {}
@@ -245,7 +245,7 @@ class Record:
         return ", ".join(filter(None, [variant, *differing]))
 
 
-def _names(run: Evaluation, variant: str) -> dict[str, Any]:
+def _names(run: Evaluation, variant: str) -> Stored:
     return {
         "model": run.model,
         "method": run.method.name,
@@ -256,7 +256,7 @@ def _names(run: Evaluation, variant: str) -> dict[str, Any]:
     }
 
 
-def _stem(row: dict[str, Any]) -> str:
+def _stem(row: Stored) -> str:
     readable = _safe("-".join(str(row[part]) for part in KEY if row[part] != ""))
     return f"{readable[:150]}-{fingerprint(row)[:4]}"
 

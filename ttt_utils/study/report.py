@@ -18,7 +18,7 @@ from filelock import FileLock
 from ttt_utils.display.text import escape
 from ttt_utils.errors import StudyError
 from ttt_utils.files import delivering, read_json
-from ttt_utils.study.runs import disagreements, read_records
+from ttt_utils.study.runs import Stored, disagreements, read_records
 
 TEMPLATES = Path(__file__).with_name("templates")
 # In pandoc's own dialect an @word would be a citation.
@@ -74,7 +74,7 @@ def _compose(out: Path, figures: Path, tables: Path) -> tuple[str, list[str]]:
     return "\n\n".join([*_opening(records, notices), *chapters, *_closing(run, records, out, notebooks)]), titles
 
 
-def _notices(stored: list[dict[str, Any]], shown: list[dict[str, Any]]) -> Iterator[str]:
+def _notices(stored: list[Stored], shown: list[Stored]) -> Iterator[str]:
     differing = pd.Series(disagreements(shown)).loc[lambda settings: settings != ""]
     if len(differing):
         yield "The chapters were not all run with the same settings."
@@ -84,7 +84,7 @@ def _notices(stored: list[dict[str, Any]], shown: list[dict[str, Any]]) -> Itera
         yield f"Left out, as run by hand: {', '.join(by_hand)}."
 
 
-def _opening(records: list[dict[str, Any]], notices: list[str]) -> Iterator[str]:
+def _opening(records: list[Stored], notices: list[str]) -> Iterator[str]:
     origins = {}
     for data in (record["run"]["data"] for record in records):
         kind = "**simulated**" if data["simulated"] else "measured"
@@ -92,7 +92,7 @@ def _opening(records: list[dict[str, Any]], notices: list[str]) -> Iterator[str]
     yield f"::: summary\n**Summary.** Unless it is marked as quoted, every number here is {' or '.join(origins)}."
     yield " ".join(origins.values())
     yield escape(" ".join(notices))
-    yield "\n".join(f"{number}. {record['finding'].partition(chr(10))[0]}" for number, record in enumerate(records, 1))
+    yield "\n".join(f"{number}. {record['finding'].partition('\n')[0]}" for number, record in enumerate(records, 1))
     yield ":::"
 
 
@@ -129,7 +129,7 @@ def _chapter(executed: Path, figures: Path, tables: Path) -> Iterator[str]:
             waiting = ""
 
 
-def _machines(records: list[dict[str, Any]]) -> Iterator[str]:
+def _machines(records: list[Stored]) -> Iterator[str]:
     sections: dict[str, list[str]] = {}
     for number, record in enumerate(records, 1):
         versions = ", ".join(f"{name} {version}" for name, version in record["run"]["versions"].items())
@@ -138,7 +138,7 @@ def _machines(records: list[dict[str, Any]]) -> Iterator[str]:
         yield escape(machine if len(sections) == 1 else f"Section {', '.join(numbers)}. {machine}")
 
 
-def _closing(run: dict[str, Any], records: list[dict[str, Any]], out: Path, notebooks: list[Path]) -> Iterator[str]:
+def _closing(run: Stored, records: list[Stored], out: Path, notebooks: list[Path]) -> Iterator[str]:
     settings = run["settings"]
     model = (
         f"Checkpoint: {Path(settings['checkpoint']).name}"

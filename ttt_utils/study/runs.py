@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
@@ -41,6 +41,7 @@ COMPARISON_COLUMNS = [
 STAGE = "TTT_STAGE"  # set by the runner: the folder that a notebook stores into, named after it
 BY_HAND = "by-hand"
 _RECORDS = "record/[!.]*/record.json"
+Stored = dict[str, Any]  # a record, or a part of one, as JSON holds it
 
 
 @contextmanager
@@ -71,16 +72,16 @@ def publish(stage: Path, out: Path) -> None:
         deliver(stage, out)
 
 
-def read_records(out: Path) -> list[dict[str, Any]]:
+def read_records(out: Path) -> list[Stored]:
     if not (files := sorted(out.glob(_RECORDS))):
         raise StudyError(f"{out} holds no run. Name the --out folder of a finished `ttt-study run`.")
     return [read_json(file, f"Run {file.parent.name} again.") for file in files]
 
 
-def disagreements(records: Sequence[Mapping[str, Any]]) -> dict[str, str]:
+def disagreements(records: list[Stored]) -> dict[str, str]:
     """By notebook, the settings that it read and another notebook read with another value."""
 
-    def read(record: Mapping[str, Any]) -> dict[str, str]:
+    def read(record: Stored) -> dict[str, str]:
         run = record["run"]
         settings = {
             name: json.dumps(run["settings"][name]) for name in record.get("read", run["settings"]) if name != "profile"
@@ -95,7 +96,7 @@ def disagreements(records: Sequence[Mapping[str, Any]]) -> dict[str, str]:
     }
 
 
-def _join(out: Path, latest: dict[str, Any], joined: Path) -> None:
+def _join(out: Path, latest: Stored, joined: Path) -> None:
     """A damaged record is left out until its notebook runs again, which the report asks for."""
     from ttt_utils.field.offers import default_model  # with torch, which `ttt-study report` does without
 
@@ -115,7 +116,7 @@ def _join(out: Path, latest: dict[str, Any], joined: Path) -> None:
     offers: Any = next((source["offers"] for source in (latest, before, *records[::-1]) if source.get("offers")), {})
     manifest = {
         "format": FORMAT_VERSION,
-        "models": models | {name: entry for name, entry in before.get("models", {}).items() if name not in models},
+        "models": models | before.get("models", {}) | models,  # the current ones come first, and their entries stand
         "tuned": tuned,
         "offers": offers,
         "default": default_model(before),
