@@ -83,8 +83,9 @@ class _Loader(yaml.SafeLoader):
         if getattr(node, "flow_style", False):
             _check_commas(node.start_mark.buffer[node.start_mark.pointer : node.end_mark.pointer])
         keys = [key.value for key, _ in node.value] if isinstance(node, yaml.MappingNode) else []
-        for key in (key for key in keys if keys.count(key) > 1):
-            raise ValueError(f"'{key}' is set twice in one section")
+        for key in keys:
+            if keys.count(key) > 1:
+                raise ValueError(f"'{key}' is set twice in one section")
         return node
 
 

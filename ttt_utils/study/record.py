@@ -118,11 +118,11 @@ class Record:
         """
         method = held_out.method
         calibration = fit_calibration(held_out.predictions)
-        self.model(checkpoint)
+        model = _file_name(self.model(checkpoint))
         if data:  # its validation photos were training photos too
-            self._parts["models"][_file_name(checkpoint)] |= {"val_accuracy": None, "val_macro_f1": None}
+            self._parts["models"][model] |= {"val_accuracy": None, "val_macro_f1": None}
         self.offers[method.name] = {
-            "model": _file_name(checkpoint),
+            "model": model,
             "prepared": self.prepared(checkpoint, method, data),
             "settings": dataclasses.asdict(method),
             "code": is_own(type(method)),

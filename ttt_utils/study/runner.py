@@ -33,7 +33,8 @@ SIDE_BY_SIDE = 3  # notebooks; one of them often waits for a model that another 
 def run_notebooks(notebooks: Sequence[str], profile: str, parameters: Mapping[str, Any]) -> Path:
     """Run `notebooks` (by default the profile's) in order, and return the folder of the results."""
     settings = load_settings(profile, parameters)
-    sources, out = [find_notebook(name) for name in notebooks or settings.notebooks], settings.out_folder
+    sources = [find_notebook(name) for name in notebooks or settings.notebooks]
+    out = settings.out_folder
     if settings.dataset == "own":
         print(*open_survey(settings).notes, sep="\n", flush=True)
     dataset = open_dataset(settings)  # bad data is refused before a kernel starts

@@ -51,7 +51,8 @@ class Study:
         parameters = (overrides or {}) | {name: value for name, value in given.items() if value is not None}
         tune_process()
         study = cls(load_settings(profile, parameters), notebook=notebook)
-        study.parameters, about = parameters, study.dataset.about
+        study.parameters = parameters
+        about = study.dataset.about
         show.begin(about)
         warning = "**SIMULATED DATA.** " if about.simulated else ""
         show.text(f"{warning}Profile {escape(study.settings.profile)}: {escape(about.name)}.", skip=True)
@@ -160,15 +161,16 @@ class Study:
         """Store the record and show the finding. The report opens with `summary`; empty `details` are left out."""
         simulated = "*On simulated data:* " if self.dataset.about.simulated and of_photos else ""
         finding = f"{simulated}{summary}\n{' '.join(map(str, filter(None, details)))}"
-        folder, read = self.record.store(finding), self.settings._read
+        folder = self.record.store(finding)
+        read = self.settings._read
         effective = {name: value for name, value in self.parameters.items() if name.partition(".")[0] in read}
         unused = self.parameters.keys() - effective.keys() - {"notebooks", "state_cost", "title"}
         show.text(f"**Finding.** {finding}", finding=True)
         lines = [f"Parameters that took effect: {listed(f'{name} = {value}' for name, value in effective.items())}."]
-        lines += [f"Not used by this notebook: {listed(sorted(unused))}."] * bool(unused)
-        lines += [f"The report is unchanged, and these results are in {escape(short(folder))}."] * (
-            folder.name == BY_HAND
-        )
+        if unused:
+            lines.append(f"Not used by this notebook: {listed(sorted(unused))}.")
+        if folder.name == BY_HAND:
+            lines.append(f"The report is unchanged, and these results are in {escape(short(folder))}.")
         show.text(" ".join(lines), skip=True)
 
 
