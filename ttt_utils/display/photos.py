@@ -39,8 +39,11 @@ def sheet(pixels: Sequence[np.ndarray] | np.ndarray, titles: Sequence[str], colu
 def with_boxes(figure: Figure, boxes: np.ndarray) -> Figure:
     """A box on each panel of a `sheet`, from shares."""
     for panel, (left, top, width, height) in zip(figure.axes, boxes, strict=False):
-        style = {"fill": False, "color": colour("camera-aware"), "transform": panel.transAxes}
-        panel.add_patch(plt.Rectangle((left, 1 - top), width, -height, **style))  # type: ignore[arg-type]
+        panel.add_patch(
+            plt.Rectangle(
+                (left, 1 - top), width, -height, fill=False, color=colour("camera-aware"), transform=panel.transAxes
+            )
+        )
     return figure
 
 

@@ -98,7 +98,8 @@ def evaluate(
         raise StudyError("Photos must be normalised for your model. Pass ttt.wrap(model, classes, size, mean, std).")
     if not isinstance(protocol, Protocol):
         raise StudyError(f"{protocol!r} is not a protocol. Give one such as ttt.POOLED or ttt.PER_CAMERA.")
-    rows, method = data.split(split), checked(method)
+    rows = data.split(split)
+    method = checked(method)
     seed = model.seed if seed is None else seed
     if rows.empty:
         raise StudyError(f"{data.about.name} has no photos in the '{split}' split. Choose another split.")
@@ -164,8 +165,11 @@ class Tuning:
     @property
     def edges(self) -> list[str]:
         """Settings whose winner is the lowest or highest value tried, so that a better one may lie beyond."""
-        numeric = {name: values for name, values in self.grid.items() if type(values[0]) in (int, float) and values[1:]}
-        return [name for name, values in numeric.items() if self.chosen[name] in (min(values), max(values))]
+        return [
+            name
+            for name, values in self.grid.items()
+            if type(values[0]) in (int, float) and values[1:] and self.chosen[name] in (min(values), max(values))
+        ]
 
 
 def tune(
