@@ -16,13 +16,13 @@ from ttt_utils.data.photos import Photos
 from ttt_utils.device import to_device
 from ttt_utils.errors import Amount, Count, Share, StudyError
 from ttt_utils.methods.base import Log, State, entropy, reliable_below
-from ttt_utils.methods.tent import Tent, batch_logits
+from ttt_utils.methods.tent import SgdTent, batch_logits
 from ttt_utils.models.model import Model
 from ttt_utils.models.objectives import descend
 
 
 @dataclass(frozen=True)
-class Deyo(Tent):
+class Deyo(SgdTent):
     name = "deyo"
     citation = "Lee et al., ICLR 2024"
     grid = {"lr": (2.5e-5, 2.5e-4, 2.5e-3, 2.5e-2)}
@@ -36,9 +36,6 @@ class Deyo(Tent):
         parameters = super().parameters(model)
         layers = len(parameters) // 2  # each has a scale and a shift
         return parameters[: 2 * max(1, 3 * layers // 4)]
-
-    def optimiser(self, parameters: list[nn.Parameter]) -> torch.optim.Optimizer:
-        return torch.optim.SGD(parameters, self.lr, momentum=0.9)
 
     def step(self, state: State, batch: Photos) -> tuple[Tensor, Log]:
         images = batch.load()

@@ -7,22 +7,23 @@ import math
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 from torch.nn.utils import parameters_to_vector
 
 from ttt_utils.data.dataset import SourceData
 from ttt_utils.data.photos import Photos
+from ttt_utils.device import to_device
 from ttt_utils.errors import Amount, Count
-from ttt_utils.methods.base import Log, State, entropy, on_device, reliable_below
-from ttt_utils.methods.tent import Tent, batch_logits
+from ttt_utils.methods.base import Log, State, entropy, reliable_below
+from ttt_utils.methods.tent import SgdTent, batch_logits
 from ttt_utils.models.model import Model
 from ttt_utils.models.norm import train_only
 from ttt_utils.models.objectives import descend
 
 
 @dataclass(frozen=True)
-class Eata(Tent):
+class Eata(SgdTent):
     name = "eata"
     citation = "Niu et al., ICML 2022"
     grid = {"lr": (2.5e-5, 2.5e-4, 2.5e-3, 2.5e-2)}
@@ -42,14 +43,11 @@ class Eata(Tent):
                 F.cross_entropy(logits, logits.argmax(1)), parameters, materialize_grads=True
             )
             squares.append(torch.cat(gradients).square())
-        return {"fisher": torch.stack(squares).mean(0), "source": parameters_to_vector(parameters)}
-
-    def optimiser(self, parameters: list[nn.Parameter]) -> torch.optim.Optimizer:
-        return torch.optim.SGD(parameters, self.lr, momentum=0.9)
+        return {"fisher": torch.stack(squares).mean(0)}
 
     def start(self, state: State) -> None:
         super().start(state)
-        state.memory |= on_device(state.prepared)
+        state.memory["fisher"] = to_device(state.prepared["fisher"])
 
     def step(self, state: State, batch: Photos) -> tuple[Tensor, Log]:
         memory = state.memory

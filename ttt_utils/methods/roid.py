@@ -18,13 +18,13 @@ from ttt_utils.data.photos import Photos
 from ttt_utils.errors import Amount, Share
 from ttt_utils.methods.base import Log, State, entropy
 from ttt_utils.methods.cotta import teacher_view
-from ttt_utils.methods.tent import Tent, batch_logits
+from ttt_utils.methods.tent import SgdTent, batch_logits
 from ttt_utils.models.model import ABSENT
 from ttt_utils.models.objectives import descend
 
 
 @dataclass(frozen=True)
-class Roid(Tent):
+class Roid(SgdTent):
     name = "roid"
     citation = "Marsden et al., WACV 2024"
     grid = {"lr": (2.5e-5, 2.5e-4, 2.5e-3, 2.5e-2)}
@@ -39,7 +39,6 @@ class Roid(Tent):
     def start(self, state: State) -> None:
         state.model.require_colours(self.name)
         super().start(state)
-        state.memory["source"] = parameters_to_vector(self.parameters(state.model)).detach()
 
     def step(self, state: State, batch: Photos) -> tuple[Tensor, Log]:
         memory = state.memory

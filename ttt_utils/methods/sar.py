@@ -12,12 +12,12 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 from ttt_utils.data.photos import Photos
 from ttt_utils.errors import Amount
 from ttt_utils.methods.base import Log, State, entropy, reliable_below
-from ttt_utils.methods.tent import Tent, batch_logits
+from ttt_utils.methods.tent import SgdTent, batch_logits
 from ttt_utils.models.model import Model
 
 
 @dataclass(frozen=True)
-class Sar(Tent):
+class Sar(SgdTent):
     name = "sar"
     citation = "Niu et al., ICLR 2023"
     grid = {"lr": (2.5e-5, 2.5e-4, 2.5e-3, 2.5e-2)}
@@ -30,30 +30,23 @@ class Sar(Tent):
         last_stage = {parameter for name, parameter in model.encoder.named_parameters() if "layer4." in name}
         return [parameter for parameter in super().parameters(model) if parameter not in last_stage]
 
-    def optimiser(self, parameters: list[nn.Parameter]) -> torch.optim.Optimizer:
-        return torch.optim.SGD(parameters, self.lr, momentum=0.9)
-
-    def start(self, state: State) -> None:
-        super().start(state)
-        state.memory["source"] = parameters_to_vector(self.parameters(state.model)).detach()
-
     def step(self, state: State, batch: Photos) -> tuple[Tensor, Log]:
         memory = state.memory
         parameters = self.parameters(state.model)
         images = batch.load()
         logits = batch_logits(state.model, images)
-        kept = entropy(logits) < reliable_below(logits)
+        entropies = entropy(logits)
+        limit = reliable_below(logits)
+        kept = entropies < limit
         if not kept.any():
             return logits.softmax(1), {"kept": 0.0}
 
         # The gradient is taken a little way uphill, and applied here.
         here = parameters_to_vector(parameters).detach()
-        uphill = parameters_to_vector(
-            torch.autograd.grad(entropy(logits)[kept].mean(), parameters, materialize_grads=True)
-        )
+        uphill = parameters_to_vector(torch.autograd.grad(entropies[kept].mean(), parameters, materialize_grads=True))
         vector_to_parameters(here + self.radius * uphill / (uphill.norm() + 1e-12), parameters)
         entropies = entropy(batch_logits(state.model, images))
-        kept &= entropies < reliable_below(logits)
+        kept &= entropies < limit
         loss = entropies[kept].mean()
         memory["optimiser"].zero_grad()
         loss.backward()

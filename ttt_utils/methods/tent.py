@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils import parameters_to_vector
 
 from ttt_utils.data.photos import Photos
 from ttt_utils.errors import Amount
@@ -46,3 +47,15 @@ class Tent(OnlineMethod):
 
     def answer(self, state: State, batch: Photos) -> Tensor:
         return batch_logits(state.model, batch.load()).softmax(1)
+
+
+@dataclass(frozen=True)
+class SgdTent(Tent):
+    """What TENT's successors build on: SGD with momentum, and the source's weights to return to."""
+
+    def optimiser(self, parameters: list[nn.Parameter]) -> torch.optim.Optimizer:
+        return torch.optim.SGD(parameters, self.lr, momentum=0.9)
+
+    def start(self, state: State) -> None:
+        super().start(state)
+        state.memory["source"] = parameters_to_vector(self.parameters(state.model)).detach()
