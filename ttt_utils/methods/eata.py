@@ -42,7 +42,7 @@ class Eata(SgdTent):
             gradients = torch.autograd.grad(
                 F.cross_entropy(logits, logits.argmax(1)), parameters, materialize_grads=True
             )
-            squares.append(torch.cat(gradients).square())
+            squares.append(parameters_to_vector(gradients).square())
         return {"fisher": torch.stack(squares).mean(0)}
 
     def start(self, state: State) -> None:
