@@ -11,7 +11,6 @@ from torch import Tensor
 
 from ttt_utils.data.dataset import SourceData
 from ttt_utils.data.photos import Photos
-from ttt_utils.device import to_device
 from ttt_utils.errors import STRICT, Count, StudyError
 from ttt_utils.models.inference import infer
 from ttt_utils.models.model import Model
@@ -97,10 +96,6 @@ def take_step(method: OnlineMethod, state: State, batch: Photos) -> Log:
     probabilities, log = stepped
     state.answers.update(zip(batch.ids.tolist(), probabilities.detach(), strict=True))
     return log
-
-
-def on_device(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    return {name: to_device(tensor) for name, tensor in tensors.items()}
 
 
 @dataclass(frozen=True)

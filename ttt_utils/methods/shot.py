@@ -67,7 +67,6 @@ class Shot(Method):
         model = state.model
         parameters = train_only(model, list(model.encoder.parameters()))
         optimiser = torch.optim.SGD(parameters, self.lr, momentum=0.9, weight_decay=1e-3, nesterov=True, fused=True)
-        state.memory["optimiser"] = optimiser
         for epoch in range(self.epochs):
             labels = pseudo_labels(*infer(model, photos), self.threshold)
             batches = [batch for batch in even_batches(len(photos), self.batch_size, shuffle=True) if len(batch) > 1]

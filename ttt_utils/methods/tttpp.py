@@ -22,7 +22,7 @@ from ttt_utils.data.photos import Photos, even_batches
 from ttt_utils.data.views import POLICIES, Policy, Views
 from ttt_utils.device import device, to_device
 from ttt_utils.errors import Amount, Count, StudyError, Whole
-from ttt_utils.methods.base import Log, Method, State, on_device
+from ttt_utils.methods.base import Log, Method, State
 from ttt_utils.models.inference import frozen, frozen_batch_size
 from ttt_utils.models.model import Model, projection_head
 from ttt_utils.models.norm import drifting_statistics, train_only
@@ -73,7 +73,7 @@ class TTTPlusPlus(Method):
         if len(photos) < 2:
             return  # one photo has no negatives and no covariance
         model = state.model
-        prepared = on_device(state.prepared)
+        prepared = {name: to_device(tensor) for name, tensor in state.prepared.items()}
         if model.spec.head != "projection":
             model.head = projection_head(model.classifier.in_features).to(device())
             model.head.load_state_dict({name: prepared[name] for name in model.head.state_dict()})
