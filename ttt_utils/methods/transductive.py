@@ -110,7 +110,7 @@ class TransClip(Method):
 
     def predict(self, state: State, photos: Photos) -> Tensor:
         features, logits = state.shared.of(photos)
-        if not state.memory:
+        if "ids" not in state.memory:
             return logits.softmax(1)
         rows = torch.tensor(pd.Index(state.memory["ids"]).get_indexer(photos.ids))
         outside = rows < 0
