@@ -100,12 +100,16 @@ class CameraAware(Method):
 
     def details(self, state: State, photos: Photos) -> dict[str, Tensor]:
         """Each photo's own `logits` and its `box`; from a zero-shot model, also its `clarity`."""
-        seen = state.memory.get("seen", photos[:0])
+        if "seen" not in state.memory:
+            return self._answers(state, photos, photos[:0])
+        seen = state.memory["seen"]
+        answers = state.memory["answers"]
         place = pd.Index(seen.ids).get_indexer(pd.Index(photos.ids))
-        unseen, old = photos[place < 0], state.memory.get("answers", {})
-        place[place < 0] = len(seen) + np.arange(len(unseen))
-        new = self._answers(state, unseen, seen) if len(unseen) or not old else {name: old[name][:0] for name in old}
-        return {name: torch.cat([old.get(name, part[:0]), part])[place] for name, part in new.items()}
+        if unseen := photos[place < 0]:
+            new = self._answers(state, unseen, seen)
+            answers = {name: torch.cat([answers[name], new[name]]) for name in new}
+            place[place < 0] = len(seen) + np.arange(len(unseen))
+        return {name: answers[name][place] for name in answers}
 
     @property
     def look(self) -> Look:

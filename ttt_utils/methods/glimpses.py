@@ -1,7 +1,7 @@
 """A zero-shot model's closer look: where the animal is, and what a window on it shows."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -37,12 +37,12 @@ class Glimpses(NamedTuple):
     looks: Tensor  # of the window, by the describer
 
 
+@dataclass
 class _Networks:
     """Made ready only if some photo's glimpse is not stored."""
 
-    def __init__(self, model: ZeroShot, in_int8: bool) -> None:
-        self.model = model
-        self.in_int8 = in_int8
+    model: ZeroShot
+    in_int8: bool
 
     @cached_property
     def ready(self) -> tuple[Model, ...]:

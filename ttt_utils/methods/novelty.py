@@ -199,18 +199,17 @@ def _gaussian(side: int, spread: float, where: torch.device) -> Tensor:
 
 
 def _zoomed(model: Model, photos: Photos, novelty: Tensor, look: Look) -> Tensor:
-    """The features of each photo's window, enlarged to the photo's size and pooled towards its centre."""
+    """The features of each photo's window, enlarged to the photo's size and pooled towards the animal."""
     if look.fitted:
         enlarged, corners = cut_windows(photos, fitted_boxes(novelty, photos))
-        return encode(model, enlarged, look.flips).pooled(
-            focus(in_windows(novelty[:, None], corners, novelty.shape[1:])[:, 0])
-        )
-    spots = fixed_windows(novelty, photos.size, look.zoom).tolist()
-    crops = [crop(image, *spot) for image, spot in zip(photos.load(), spots, strict=True)]
-    enlarged = F.interpolate(torch.stack(crops), photos.size, mode="bicubic")
-    y, x = (torch.linspace(-0.5, 0.5, side) for side in novelty.shape[1:])
-    central = torch.exp(-(y[:, None] ** 2 + x**2) / (2 * CENTRE_SPREAD**2))
-    return encode(model, enlarged, look.flips).pooled(central[None])
+        weights = focus(in_windows(novelty[:, None], corners, novelty.shape[1:])[:, 0])
+    else:
+        spots = fixed_windows(novelty, photos.size, look.zoom).tolist()
+        crops = [crop(image, *spot) for image, spot in zip(photos.load(), spots, strict=True)]
+        enlarged = F.interpolate(torch.stack(crops), photos.size, mode="bicubic")
+        y, x = (torch.linspace(-0.5, 0.5, side) for side in novelty.shape[1:])
+        weights = torch.exp(-(y[:, None] ** 2 + x**2) / (2 * CENTRE_SPREAD**2))[None]
+    return encode(model, enlarged, look.flips).pooled(weights)
 
 
 def fitted_boxes(novelty: Tensor, photos: Photos) -> np.ndarray:

@@ -91,7 +91,7 @@ def learn(evidence: Evidence, near: Neighbours, classes: Sequence[str], rounds: 
     blank = torch.zeros(len(centre) + 1, len(classes))
     learnt = Learnt(listed, centre, whitening, blank[:, listed], torch.tensor(1.0), blank)
     looks, named = learnt.whitened(evidence.looks), evidence.logits[:, listed]
-    visits = visits * evidence.logits[:, listed].exp().sum(1).where(~known, 1).sqrt()
+    visits = visits * named.exp().sum(1).where(~known, 1).sqrt()
     for _ in range(rounds):
         species = (named + looks @ learnt.pulls).log_softmax(1)
         tempered = (species / TEMPERATURE).log_softmax(1)
