@@ -57,5 +57,7 @@ class SgdTent(Tent):
         return torch.optim.SGD(parameters, self.lr, momentum=0.9)
 
     def start(self, state: State) -> None:
-        super().start(state)
-        state.memory["source"] = parameters_to_vector(self.parameters(state.model)).detach()
+        # Not through `super`, which would put TENT's own `step` into every successor's cache key.
+        parameters = train_only(state.model, self.parameters(state.model))
+        state.memory["optimiser"] = self.optimiser(parameters)
+        state.memory["source"] = parameters_to_vector(parameters).detach()
