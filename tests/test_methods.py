@@ -7,8 +7,10 @@ from dataclasses import fields, replace
 import numpy as np
 import pandas as pd
 import pytest
+import timm
 import torch
 
+import ttt_utils as ttt
 from ttt_utils.data.controls import load_cifar
 from ttt_utils.data.shifts import corrupted
 from ttt_utils.device import seeded
@@ -191,3 +193,16 @@ def test_a_step_that_forgets_its_losses_is_told_so(dataset, models):
 
     with pytest.raises(StudyError, match="`step` must return"):
         next(Forgetful().adapt(State(models["simclr"].load()), dataset.labelled("test").photos[:2]))
+
+
+@pytest.mark.parametrize(("backbone", "layers"), [("resnet18", 15), ("vit_tiny_patch16_224", 18)])
+def test_sar_leaves_the_top_of_a_network_alone(backbone, layers):
+    model = ttt.wrap(timm.create_model(backbone, num_classes=3), mean=0.0, std=1.0)
+    assert len(ttt.Sar().parameters(model)) == 2 * layers
+
+
+def test_eata_adapts_a_norm_over_several_axes():
+    module = torch.nn.Sequential(torch.nn.LayerNorm((3, 4, 4)), torch.nn.Flatten(), torch.nn.Linear(48, 3))
+    images = torch.rand(8, 3, 4, 4)
+    answers = ttt.adapt(module, images, ttt.Eata(), source=[(images, torch.zeros(8, dtype=torch.long))])
+    torch.testing.assert_close(answers, module(images).softmax(1), atol=0.02, rtol=0)

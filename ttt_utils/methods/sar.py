@@ -1,9 +1,11 @@
 """SAR: TENT on reliable photos with a sharpness-aware step, and a reset when the model collapses.
 
-Deviation: it runs on the study's BatchNorm models, where its authors prefer GroupNorm or LayerNorm.
+Deviation: it runs on BatchNorm models too, where its authors prefer GroupNorm or LayerNorm.
 """
 
+import re
 from dataclasses import dataclass
+from itertools import dropwhile
 
 import torch
 from torch import Tensor, nn
@@ -14,6 +16,9 @@ from ttt_utils.errors import Amount
 from ttt_utils.methods.base import Log, State, entropy, reliable_below
 from ttt_utils.methods.tent import SgdTent, batch_logits
 from ttt_utils.models.model import Model
+
+# As in the authors' code, a ResNet stays frozen from its last stage on, and a ViT from its tenth block.
+_TOP = re.compile(r"layer4\.|^(\w+\.)?blocks\.9\.")
 
 
 @dataclass(frozen=True)
@@ -27,8 +32,9 @@ class Sar(SgdTent):
     reset_below: Amount = 0.2
 
     def parameters(self, model: Model) -> list[nn.Parameter]:
-        last_stage = {parameter for name, parameter in model.encoder.named_parameters() if "layer4." in name}
-        return [parameter for parameter in super().parameters(model) if parameter not in last_stage]
+        top = dropwhile(lambda named: not _TOP.search(named[0]), model.encoder.named_parameters())
+        frozen = {parameter for _, parameter in top}
+        return [parameter for parameter in super().parameters(model) if parameter not in frozen]
 
     def step(self, state: State, batch: Photos) -> tuple[Tensor, Log]:
         memory = state.memory
