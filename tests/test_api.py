@@ -175,6 +175,7 @@ def test_tttpp_and_camera_aware_need_no_more_than_a_source_loader(labelled):
         ({"method": ttt.Tent(lr=-1.0)}, "'tent.lr' cannot be -1.0"),
         ({"method": ttt.Shot(lr=1e30)}, "diverged"),
         ({"mean": 0.5}, "both"),
+        ({"mean": 0.5, "std": (0.2, 0.2)}, "3 channels"),
         ({"model": Small(1)}, "two classes or more"),
         ({"model": Tied()}, "cannot be copied"),
         ({"model": ttt.wrap(Small(), mean=0.5, std=0.25)}, r"pixels in \[0, 1\]"),

@@ -43,7 +43,7 @@ def adapt(
     with seeded("adapt", seed):
         photos = as_photos(images, None)
         example = photos[:2].load()
-        if mean is not None and np.size(mean) not in (1, example.shape[1]):
+        if mean is not None and not {np.size(mean), np.size(std)} <= {1, example.shape[1]}:
             raise StudyError(f"The images have {example.shape[1]} channels. Give `mean` and `std` for as many.")
         scale = None if mean is None else channel_scale(mean, std, example.shape[1], example.device)
         photos = replace(photos, pixels=replace(photos.pixels, scale=scale))
