@@ -1,7 +1,8 @@
 """CoTTA: a student learns a mean teacher's answers, averaged over views, and some weights return to the source.
 
 As in the authors' code, the gate reads the whole batch's confidence. Deviations: the views are not computed when
-the gate does not use them, and photos that the method is not to learn from get the teacher's plain answer.
+the gate does not use them, and photos that the method is not to learn from get the teacher's plain answer. A view's
+blur is 3 pixels wide, not 5, and its gamma comes after the other changes of colour.
 """
 
 import math

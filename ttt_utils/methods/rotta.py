@@ -4,7 +4,7 @@ Both normalise with running statistics that drift toward the bank's, so a skewed
 
 Deviations: it updates after each batch, not after every 64 photos, which a short stream never reaches; at batches of
 64 the two agree. No gradient flows through the bank's share of the statistics, and a bank of one photo leaves them
-as they are. GroupNorm and LayerNorm are adapted as well as BatchNorm. The view is CoTTA's, with a blur 3 pixels wide.
+as they are. GroupNorm and LayerNorm are adapted as well as BatchNorm. The view is CoTTA's.
 """
 
 import math
