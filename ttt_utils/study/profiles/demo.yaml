@@ -25,14 +25,14 @@ methods: [source, bn, tent, shot, shot-partial, tttpp]
 tuning:
   shot: {epochs: 3, batch_size: 32}
   shot-partial: {epochs: 3, batch_size: 32}
-  tttpp: {epochs: 6, batch_size: 32, queue: 128}
+  tttpp: {epochs: 4, batch_size: 32, queue: 128}
   ttt: {steps: 3, copies: 8}
   ttt-online: {copies: 8}
 diagnostic_photos: 30
-simulation: {appearance_shift: 0.75}
-aware: {folds: 0}
+simulation: {train_cameras: 16, val_cameras: 4, test_cameras: 6, photos_per_camera: 32, appearance_shift: 0.75}
+aware: {folds: 0, limits: [2, 10]}
 naming: {model: null, draws: 1, labels: [10, 30], checked: [0.2, 0.5]}
-explain: {draws: 2, map_levels: 2}
+explain: {draws: 1, map_levels: 2}
 control:
   corruptions: [grain, haze]
   tuned_on: [grain]
