@@ -195,7 +195,7 @@ def test_a_step_that_forgets_its_losses_is_told_so(dataset, models):
         next(Forgetful().adapt(State(models["simclr"].load()), dataset.labelled("test").photos[:2]))
 
 
-@pytest.mark.parametrize(("backbone", "layers"), [("resnet18", 15), ("vit_tiny_patch16_224", 18)])
+@pytest.mark.parametrize(("backbone", "layers"), [("resnet18", 15), ("vit_tiny_patch16_224", 18), ("densenet121", 90)])
 def test_sar_leaves_the_top_of_a_network_alone(backbone, layers):
     model = ttt.wrap(timm.create_model(backbone, num_classes=3), mean=0.0, std=1.0)
     assert len(ttt.Sar().parameters(model)) == 2 * layers

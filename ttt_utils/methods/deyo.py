@@ -16,7 +16,7 @@ from ttt_utils.data.photos import Photos
 from ttt_utils.device import to_device
 from ttt_utils.errors import Amount, Count, Share, StudyError
 from ttt_utils.methods.base import Log, State, entropy, reliable_below
-from ttt_utils.methods.tent import SgdTent, batch_logits
+from ttt_utils.methods.tent import SgdTent, batch_logits, without_top_quarter
 from ttt_utils.models.model import Model
 from ttt_utils.models.objectives import descend
 
@@ -33,9 +33,7 @@ class Deyo(SgdTent):
     patches: Count = 4  # along each side
 
     def parameters(self, model: Model) -> list[nn.Parameter]:
-        parameters = super().parameters(model)
-        layers = len(parameters) // 2  # each has a scale and a shift
-        return parameters[: 2 * max(1, 3 * layers // 4)]
+        return without_top_quarter(super().parameters(model))
 
     def step(self, state: State, batch: Photos) -> tuple[Tensor, Log]:
         images = batch.load()

@@ -1,11 +1,10 @@
 """SAR: TENT on reliable photos with a sharpness-aware step, and a reset when the model collapses.
 
-Deviation: it runs on BatchNorm models too, where its authors prefer GroupNorm or LayerNorm.
+Deviations: it runs on BatchNorm models too, where its authors prefer GroupNorm or LayerNorm. In any network but a
+ResNet the top quarter of the norm layers stays frozen, which is the authors' choice in a ViT-B.
 """
 
-import re
 from dataclasses import dataclass
-from itertools import dropwhile
 
 import torch
 from torch import Tensor, nn
@@ -14,11 +13,8 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 from ttt_utils.data.photos import Photos
 from ttt_utils.errors import Amount
 from ttt_utils.methods.base import Log, State, entropy, reliable_below
-from ttt_utils.methods.tent import SgdTent, batch_logits
+from ttt_utils.methods.tent import SgdTent, batch_logits, without_top_quarter
 from ttt_utils.models.model import Model
-
-# As in the authors' code, a ResNet stays frozen from its last stage on, and a ViT from its tenth block.
-_TOP = re.compile(r"layer4\.|^(\w+\.)?blocks\.9\.")
 
 
 @dataclass(frozen=True)
@@ -32,9 +28,11 @@ class Sar(SgdTent):
     reset_below: Amount = 0.2
 
     def parameters(self, model: Model) -> list[nn.Parameter]:
-        top = dropwhile(lambda named: not _TOP.search(named[0]), model.encoder.named_parameters())
-        frozen = {parameter for _, parameter in top}
-        return [parameter for parameter in super().parameters(model) if parameter not in frozen]
+        parameters = super().parameters(model)
+        last_stage = {weight for name, weight in model.encoder.named_parameters() if "layer4" in name.split(".")}
+        if not last_stage:
+            return without_top_quarter(parameters)
+        return [parameter for parameter in parameters if parameter not in last_stage]
 
     def step(self, state: State, batch: Photos) -> tuple[Tensor, Log]:
         memory = state.memory

@@ -22,6 +22,11 @@ def batch_logits(model: Model, images: Tensor) -> Tensor:
         return model(images)
 
 
+def without_top_quarter(parameters: list[nn.Parameter]) -> list[nn.Parameter]:
+    layers = len(parameters) // 2  # each has a scale and a shift
+    return parameters[: 2 * max(1, 3 * layers // 4)]
+
+
 @dataclass(frozen=True)
 class Tent(OnlineMethod):
     name = "tent"
