@@ -95,7 +95,7 @@ def in_a_row(parts: Sequence[Dataset], split: str) -> Dataset:
 def with_pixels(data: Dataset, split: str, name: str, draw: Callable[[np.ndarray], Any]) -> Dataset:
     """One split with other pixels. `draw` makes those at some positions in the split."""
     rows = data.split(split).reset_index(drop=True)
-    pixels = store(data.cache, len(rows), data.pixels.size, lambda at: {"photo": draw(at)})
+    pixels = store(data.cache, len(rows), data.photos(rows).size, lambda at: {"photo": draw(at)})
     return replace(data.keeping(rows), pixels=pixels, shift=name)
 
 
